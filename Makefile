@@ -1,0 +1,82 @@
+# SANITIZE=1 builds and tests under ASan and UBSan, in a build directory of its own.
+BUILD ?= .build/$(if $(SANITIZE),sanitized,release)
+OUT := $(BUILD)/lib/sandbox
+
+CFLAGS ?= -O2 -g
+LUA_CFLAGS ?= $(shell pkg-config --cflags lua5.4)
+LUA_LIBS ?= $(shell pkg-config --libs lua5.4)
+SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
+LANGUAGE = -std=c11 -D_GNU_SOURCE -Wall -Wextra -Icsrc -I$(BUILD)/generated $(LUA_CFLAGS)
+COMPILE = $(CC) $(LANGUAGE) $(CPPFLAGS) $(CFLAGS) $(SANITIZERS) -pthread
+LINK = $(CC) $(LDFLAGS) $(SANITIZERS) -pthread
+# A static helper starts faster and runs in any image, but the sanitizers need the dynamic loader.
+STATIC := $(if $(SANITIZE),,-static-pie)
+
+objects = $(patsubst csrc/%.c,$(BUILD)/obj/%.o,$(wildcard csrc/$(1)/*.c))
+
+.DEFAULT_GOAL := build
+.PHONY: help build test lint format clean
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 12
+
+# The C parts ######################################################################################
+
+MODULES := $(OUT)/core.so
+PROGRAMS :=
+
+build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
+
+$(BUILD)/obj/%.o: csrc/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) -fPIC -fvisibility=hidden -MMD -MP -c $< -o $@
+
+$(BUILD)/shared.a: $(call objects,binding) $(call objects,common)
+	rm -f $@ && $(AR) rcs $@ $^
+
+# nodelete: a worker thread may still be running a module's code when its Lua state closes.
+$(MODULES): $(BUILD)/shared.a
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,-z,nodelete $(filter %.o,$^) $(BUILD)/shared.a $(LIBS) -o $@
+
+$(PROGRAMS): $(BUILD)/shared.a
+	@mkdir -p $(@D)
+	$(LINK) $(STATIC) $(filter %.o,$^) $(BUILD)/shared.a $(LIBS) -o $@
+
+$(OUT)/core.so: $(call objects,core)
+$(OUT)/core.so: LIBS = -luv -lpcre2-8 -ldl
+
+-include $(wildcard $(BUILD)/obj/*/*.d)
+
+# Specs and checks #################################################################################
+
+# C programs that the specs and benchmarks run. `lua` among them carries the sanitizers' runtime.
+HOSTS := $(patsubst spec/hosts/%.c,$(BUILD)/hosts/%,$(wildcard spec/hosts/*.c))
+IN_TREE := LUA_PATH='$(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;;' \
+  LUA_CPATH='$(abspath $(BUILD))/lib/?.so;;' SPEC_BUILD='$(abspath $(BUILD))'
+
+$(BUILD)/hosts/%: spec/hosts/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) $< $(LDFLAGS) $(LUA_LIBS) -o $@
+
+test: build $(HOSTS) ## Run the specs (SPEC=spec/x_spec.lua picks some)
+	@$(IN_TREE) $(BUILD)/hosts/lua spec/support/busted.lua $(SPEC)
+
+C_FILES = $(shell find $(wildcard csrc spec examples) -name '*.[ch]')
+LUA_DIRS = $(wildcard lua spec examples)
+
+lint: build ## Run the linters, the type check and the format checks
+	luacheck --quiet $(LUA_DIRS)
+	stylua --check $(LUA_DIRS)
+	clang-format --dry-run --Werror $(C_FILES)
+	lua-language-server --check lua --checklevel=Warning --configpath $(CURDIR)/.luarc.json \
+	  --logpath $(BUILD)/lls/log --metapath $(BUILD)/lls/meta
+	printf '%s\n' $(filter %.c,$(or $(TIDY),$(C_FILES))) | \
+	  xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LANGUAGE)
+
+format: ## Format all C and Lua
+	stylua $(LUA_DIRS)
+	clang-format -i $(C_FILES)
+
+clean: ## Remove what was built
+	rm -rf .build

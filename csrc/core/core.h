@@ -1,0 +1,13 @@
+/* The parts of the Lua module sandbox.core. Each `register` adds its functions to the table on top
+   of the stack. lua/sandbox/types/ describes them as Lua sees them. */
+#ifndef SB_CORE_H
+#define SB_CORE_H
+
+#include "binding/binding.h"
+
+void sb_loop_register(lua_State *L);
+void sb_descriptor_register(lua_State *L);
+void sb_host_register(lua_State *L);
+void sb_text_register(lua_State *L);
+
+#endif

@@ -1,0 +1,111 @@
+#include "core/descriptor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/system.h"
+#include "core/core.h"
+
+#define DESCRIPTOR_TYPE "sandbox.descriptor"
+
+SbDescriptor *sb_new_descriptor(lua_State *L) {
+  SbDescriptor *descriptor = sb_new_object(L, DESCRIPTOR_TYPE, sizeof *descriptor);
+  descriptor->fd = -1;
+  return descriptor;
+}
+
+int sb_check_fd(lua_State *L, int index) {
+  return ((SbDescriptor *)luaL_checkudata(L, index, DESCRIPTOR_TYPE))->fd;
+}
+
+static int descriptor_close(lua_State *L) {
+  SbDescriptor *descriptor = luaL_checkudata(L, 1, DESCRIPTOR_TYPE);
+  sb_watch_close(&descriptor->watch);
+  sb_close(&descriptor->fd);
+  return 0;
+}
+
+static int descriptor_fileno(lua_State *L) {
+  lua_pushinteger(L, sb_check_fd(L, 1));
+  return 1;
+}
+
+static int descriptor_watch(lua_State *L) { /* (loop, events) -> true | nil, err */
+  SbDescriptor *descriptor = luaL_checkudata(L, 1, DESCRIPTOR_TYPE);
+  SbLoop *loop = sb_check_loop(L, 2);
+  int events = (int)luaL_checkinteger(L, 3) & 3;
+  int error =
+      descriptor->fd < 0 ? EBADF : sb_watch_set(loop, &descriptor->watch, descriptor->fd, events);
+  if (error) return sb_fail_errno(L, error, "watch", "a descriptor");
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int descriptor_read(lua_State *L) { /* () -> bytes | "" if none yet | nil at the end */
+  char bytes[4096];
+  ssize_t size = read(sb_check_fd(L, 1), bytes, sizeof bytes);
+  if (size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR)) return 0;
+  lua_pushlstring(L, bytes, size < 0 ? 0 : (size_t)size);
+  return 1;
+}
+
+static int descriptor_shutdown(lua_State *L) {
+  shutdown(sb_check_fd(L, 1), SHUT_WR);
+  return 0;
+}
+
+static int open_socketpair(lua_State *L) { /* () -> ours, theirs | nil, err */
+  SbDescriptor *ours = sb_new_descriptor(L), *theirs = sb_new_descriptor(L);
+  int fds[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, fds) != 0)
+    return sb_fail_errno(L, errno, "create", "a socket");
+  ours->fd = fds[0];
+  theirs->fd = fds[1];
+  fcntl(ours->fd, F_SETFL, O_NONBLOCK);
+  return 2;
+}
+
+static int open_bell(lua_State *L) {
+  SbDescriptor *bell = sb_new_descriptor(L);
+  bell->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  return bell->fd < 0 ? sb_fail_errno(L, errno, "create", "an eventfd") : 1;
+}
+
+static int open_memory(lua_State *L) { /* (content) */
+  size_t size;
+  const char *content = luaL_checklstring(L, 1, &size);
+  SbDescriptor *file = sb_new_descriptor(L);
+  file->fd = memfd_create("sandbox", MFD_CLOEXEC);
+  if (file->fd < 0 || !sb_write_all(file->fd, content, size) || lseek(file->fd, 0, SEEK_SET) != 0)
+    return sb_fail_errno(L, errno, "create", "a file in memory");
+  return 1;
+}
+
+static int open_place(lua_State *L) { /* (path without symlinks) */
+  const char *path = sb_check_text(L, 1);
+  SbDescriptor *place = sb_new_descriptor(L);
+  struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS};
+  place->fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+  return place->fd < 0 ? sb_fail_errno(L, errno, "open", path) : 1;
+}
+
+void sb_descriptor_register(lua_State *L) {
+  static const luaL_Reg methods[] = {{"fileno", descriptor_fileno},
+                                     {"watch", descriptor_watch},
+                                     {"read", descriptor_read},
+                                     {"shutdown", descriptor_shutdown},
+                                     {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"socketpair", open_socketpair},
+                                       {"bell", open_bell},
+                                       {"memory_file", open_memory},
+                                       {"open_place", open_place},
+                                       {NULL, NULL}};
+  sb_define_type(L, DESCRIPTOR_TYPE, methods, descriptor_close);
+  luaL_setfuncs(L, functions, 0);
+}

@@ -1,0 +1,77 @@
+-- agent-sandbox: an isolated place where an AI agent runs commands and edits files.
+-- docs/reference.md is the public interface; modules that it does not name are internal.
+
+-- By hand, because `require` would prefer a ./sandbox/core.lua that an agent left behind.
+if not package.preload["sandbox.core"] and not package.loaded["sandbox.core"] then
+  local root = debug.getinfo(1, "S").source:match("^@(.*)/") or "."
+  local file = package.searchpath("sandbox.core", (package.cpath:gsub("%f[^;\0][^/;][^;]*", "")))
+    or assert(package.searchpath("sandbox.core", package.cpath))
+  package.loaded["sandbox.core"] = assert(package.loadlib(file, "luaopen_sandbox_core"))()
+  package.loaded["sandbox.loader"] = dofile(root .. "/sandbox/loader.lua")
+  package.loaded["sandbox.loader"].pin(root)
+end
+
+local Future = require "sandbox.runtime.future"
+local Task = require "sandbox.runtime.task"
+local errors = require "sandbox.errors"
+local options = require "sandbox.options"
+local scheduler = require "sandbox.runtime.scheduler"
+
+local sandbox = { version = "0.1.0" }
+
+local SECONDS = { type = "number", min = 0, required = true }
+local BUDGET = { type = "number", min = 0, default = 0.0005 }
+
+---Opens a sandbox or another backend.
+---@param config? sandbox.OpenOptions
+---@return sandbox.Box?, sandbox.Error?
+function sandbox.open(config) return require("sandbox.providers").open(config) end
+
+---Makes an agent.
+---@param config sandbox.AgentOptions
+---@return sandbox.Agent
+function sandbox.agent(config) return require("sandbox.agent").new(config) end
+
+---Makes an HTTP request from the host.
+---@param request sandbox.HttpRequest
+---@return sandbox.HttpResponse?, sandbox.Error?
+function sandbox.http(request) return require("sandbox.http").request(request) end
+
+---Starts a task, in which every call that would block yields instead. It first runs at the next
+---`sandbox.step`, or while any call blocks.
+---@param body function
+---@param ... any Its arguments.
+---@return sandbox.Task
+function sandbox.spawn(body, ...)
+  options.argument("sandbox.spawn", "the task", body, "function")
+  return Task.spawn(body, ...)
+end
+
+---@return sandbox.Future
+function sandbox.future() return Future.new() end
+
+---@param seconds number
+---@return true?, sandbox.Error?
+function sandbox.sleep(seconds)
+  seconds = options.value("sandbox.sleep", "the time", seconds, SECONDS)
+  if scheduler.wait({}, seconds) == "cancelled" then return nil, errors.cancelled() end
+  return true
+end
+
+---Runs the tasks that are ready, and never waits.
+---@param budget? number Seconds after which no more work is begun; 0.0005 by default.
+---@return boolean unfinished Whether any task is not done.
+function sandbox.step(budget)
+  scheduler.step(options.value("sandbox.step", "the budget", budget, BUDGET))
+  return Task.any_unfinished()
+end
+
+---A descriptor that is readable when `sandbox.step` has work.
+---@return integer
+function sandbox.fd() return scheduler.fd() end
+
+---The longest that a host may wait on `sandbox.fd()` before the next step.
+---@return number seconds From 0 to 60.
+function sandbox.timeout() return scheduler.timeout(60) end
+
+return sandbox

@@ -1,0 +1,46 @@
+-- Internal: loads modules without the relative entries of package.path and package.cpath.
+-- Parts load on first use, and by then an agent may have written files into the host's directory.
+local core = require "sandbox.core"
+
+local loader = {}
+
+local function absolute(search_path)
+  local kept = {}
+  for template in search_path:gmatch("[^;]+") do
+    if template:find("^/") then kept[#kept + 1] = template end
+  end
+  return table.concat(kept, ";")
+end
+
+local function find(name, lua_path, c_path)
+  local file = package.searchpath(name, lua_path)
+  if file then return assert(loadfile(file, "t")), file end
+  file = package.searchpath(name, c_path)
+  if file then return assert(package.loadlib(file, "luaopen_" .. name:gsub("%.", "_"))), file end
+end
+
+---Makes `require` take this library's modules from where its entry point was found.
+---@param root string The directory that holds sandbox.lua.
+function loader.pin(root)
+  root = assert(core.realpath(root))
+  local lua_path = ("%s/?.lua;%s/?/init.lua"):format(root, root)
+  local c_path = core.directory .. "/../?.so"
+  table.insert(package.searchers, 2, function(name)
+    if name:find("^sandbox%.") then return find(name, lua_path, c_path) end
+  end)
+end
+
+---`require` for another rock's module.
+---@param name string
+---@return any
+function loader.require(name)
+  if package.loaded[name] or package.preload[name] then return (require(name)) end
+  local open, file = find(name, absolute(package.path), absolute(package.cpath))
+  if not open then
+    error(("module %q is in no absolute entry of package.path or package.cpath"):format(name), 0)
+  end
+  package.loaded[name] = open(name, file)
+  return package.loaded[name]
+end
+
+return loader

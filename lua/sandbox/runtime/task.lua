@@ -1,0 +1,64 @@
+-- Internal: the class behind sandbox.spawn.
+local Future = require "sandbox.runtime.future"
+local errors = require "sandbox.errors"
+local scheduler = require "sandbox.runtime.scheduler"
+
+---A function that runs beside the host, yielding wherever it would block.
+---@class sandbox.Task
+---@field private fiber sandbox.Fiber
+---@field private result sandbox.Future
+local Task = { __name = "sandbox.task" }
+Task.__index = Task
+
+---@type table<sandbox.Task, true>
+local unfinished = {}
+
+local function with_traceback(fault)
+  return type(fault) == "string" and debug.traceback(fault, 2) or fault
+end
+
+---@param body function
+---@param ... any
+---@return sandbox.Task
+function Task.spawn(body, ...)
+  local arguments = table.pack(...)
+  local result = Future.new()
+  local task = setmetatable({ result = result }, Task)
+  unfinished[task] = true
+  task.fiber = scheduler.start(function()
+    if scheduler.cancelled() then
+      result:resolve(true, nil, errors.cancelled())
+    else
+      result:resolve(xpcall(body, with_traceback, table.unpack(arguments, 1, arguments.n)))
+    end
+    unfinished[task] = nil
+  end)
+  return task
+end
+
+---@return boolean
+function Task.any_unfinished() return next(unfinished) ~= nil end
+
+local function deliver(returned, ...)
+  if returned == nil then return nil, ... end
+  if not returned then error((...), 0) end
+  return ...
+end
+
+---Returns what the function returned, and raises what it raised.
+---@param timeout? number Seconds; then `nil, err` with `timeout`, and the task goes on.
+---@return any ...
+function Task:wait(timeout)
+  if scheduler.current() == self.fiber then error("task:wait: a task cannot wait for itself", 0) end
+  return deliver(self.result:wait(timeout))
+end
+
+---Makes the call that the task waits in, or its next one, end with `cancelled`.
+function Task:cancel()
+  if not self:done() then scheduler.cancel(self.fiber) end
+end
+
+---@return boolean
+function Task:done() return self.result:done() end
+
+return Task

@@ -1,0 +1,81 @@
+---@meta sandbox.core
+-- Internal: the C module, as Lua sees it.
+
+---@class sandbox.core
+---@field directory string Where the C modules and the helper programs are installed.
+---@field error_metatable table
+local core = {}
+
+---@return number seconds Monotonic.
+function core.now() end
+
+---@return integer
+function core.uid() end
+
+---@return string id Sixteen random hex digits.
+function core.random_id() end
+
+---@param path string
+---@return string?, sandbox.Error?
+function core.realpath(path) end
+
+---@param path string
+---@return string? target Nil if the path is no link.
+function core.readlink(path) end
+
+---@param path string
+---@return { is_dir: boolean, uid: integer, mode: integer, size: integer }?, sandbox.Error?
+function core.stat(path) end
+
+---Makes a directory private to the user. One that exists is left as it is.
+---@param path string
+---@return true?, sandbox.Error?
+function core.mkdir(path) end
+
+---@param path string
+---@return string[]? names, sandbox.Error?
+function core.list(path) end
+
+---Replaces each invalid byte and NUL with U+FFFD.
+---@param bytes string
+---@return string
+function core.repair(bytes) end
+
+---The length of `bytes`, less the start of a character that its end cuts short.
+---@param bytes string
+---@return integer
+function core.whole_prefix(bytes) end
+
+---@class sandbox.core.Loop
+---@field poll fun(self, seconds: number, into: integer[]): integer Fills in pairs: fd, events.
+---@field fileno fun(self): integer
+---@field ring fun(self) Makes `fileno` readable.
+
+---@return sandbox.core.Loop?, sandbox.Error?
+function core.loop() end
+
+---@class sandbox.core.Descriptor
+---@field fileno fun(self): integer It is -1 once closed.
+---@field watch fun(self, loop: sandbox.core.Loop, events: integer): true?, sandbox.Error?
+---@field read fun(self): string? Empty if nothing has come yet, nil at the end.
+---@field shutdown fun(self) Ends a socket's sending side.
+---@field close fun(self)
+
+---@return sandbox.core.Descriptor? ours Never blocks.
+---@return any theirs Or the error.
+function core.socketpair() end
+
+---An eventfd, for a worker thread to ring.
+---@return sandbox.core.Descriptor?, sandbox.Error?
+function core.bell() end
+
+---@param content string
+---@return sandbox.core.Descriptor?, sandbox.Error?
+function core.memory_file(content) end
+
+---Holds on to a file or directory, refusing any symlink on the way.
+---@param path string
+---@return sandbox.core.Descriptor?, sandbox.Error?
+function core.open_place(path) end
+
+return core

@@ -1,0 +1,118 @@
+local host = require "spec.support.host"
+local sandbox = require "sandbox"
+
+describe("a task", function()
+  it("starts at the next step, with its arguments, and gives its results", function()
+    local started = false
+    local task = sandbox.spawn(function(a, b)
+      started = true
+      return a + b, nil, "third"
+    end, 1, 2)
+    assert.is_false(started)
+    sandbox.step(1)
+    assert.is_true(task:done())
+    assert.same({ 3, nil, "third" }, { task:wait() })
+  end)
+
+  it("keeps an error from the frame loop and raises it in wait", function()
+    local task = sandbox.spawn(function() error("boom") end)
+    sandbox.step(1)
+    assert.error_matches(function() task:wait() end, "boom")
+  end)
+
+  it("wakes sleepers in the order of their deadlines", function()
+    local order, tasks, start = {}, {}, sandbox.future()
+    for i, rank in ipairs { 5, 1, 4, 2, 7, 3, 6 } do
+      tasks[i] = sandbox.spawn(function()
+        start:wait()
+        sandbox.sleep(rank * 0.04)
+        order[#order + 1] = rank
+      end)
+    end
+    start:resolve()
+    for _, task in ipairs(tasks) do
+      task:wait()
+    end
+    assert.same({ 1, 2, 3, 4, 5, 6, 7 }, order)
+  end)
+
+  it("is resumed with cancelled, and can wait again to clean up", function()
+    local task = sandbox.spawn(function()
+      local _, err = sandbox.sleep(math.huge)
+      return err.code, sandbox.sleep(0)
+    end)
+    sandbox.step(1)
+    task:cancel()
+    assert.same({ "cancelled", true }, { task:wait() })
+  end)
+
+  it("never runs if it is cancelled before it starts", function()
+    local task = sandbox.spawn(error, "it ran")
+    task:cancel()
+    assert.equal("cancelled", select(2, task:wait()).code)
+  end)
+
+  it("goes on after a wait for it times out", function()
+    local future = sandbox.future()
+    local task = sandbox.spawn(future.wait, future)
+    assert.equal("timeout", select(2, task:wait(0.01)).code)
+    future:resolve("late")
+    assert.equal("late", task:wait())
+  end)
+
+  it("cannot starve the others by yielding for ever", function()
+    local spinning = true
+    local spinner = sandbox.spawn(function()
+      while spinning do
+        coroutine.yield()
+      end
+    end)
+    assert.is_true(sandbox.spawn(sandbox.sleep, 0.01):wait())
+    spinning = false
+    spinner:wait()
+  end)
+
+  it("refuses to wait where it cannot yield, rather than stall the frame", function()
+    local task = sandbox.spawn(function() coroutine.wrap(sandbox.sleep)(1) end)
+    assert.error_matches(function() task:wait() end, "cannot wait inside a coroutine")
+  end)
+
+  it(
+    "blocks in the host's own coroutine, as in a plain script",
+    function() assert.same({ true }, { coroutine.wrap(sandbox.sleep)(0.001) }) end
+  )
+end)
+
+describe("a future", function()
+  it("gives its first value to all who wait, then and later", function()
+    local future = sandbox.future()
+    local a, b = sandbox.spawn(future.wait, future), sandbox.spawn(future.wait, future)
+    assert.is_true(sandbox.step(1))
+    assert.is_true(future:resolve(false))
+    assert.is_false(future:resolve("second"))
+    assert.same({ false, false, false }, { a:wait(), b:wait(), future:wait() })
+  end)
+end)
+
+describe("the module", function()
+  it("sets no global and prints nothing", function()
+    local output = host.run_lua [[
+      setmetatable(_G, { __newindex = function(_, name) error("global " .. name) end })
+      require("sandbox").sleep(0)
+    ]]
+    assert.equal("", output)
+  end)
+
+  it("names the nearest option, and what a value should be", function()
+    local options = require "sandbox.options"
+    local schema = { timeout = { type = "number", above = 0 }, cwd = { type = "string" } }
+    assert.has_error(
+      function() options.check("f", { timout = 1 }, schema) end,
+      'f: unknown option "timout"; did you mean "timeout"?'
+    )
+    assert.has_error(
+      function() options.check("f", { cwd = {} }, schema) end,
+      "f: cwd must be a string, not a table"
+    )
+  end)
+end)

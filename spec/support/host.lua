@@ -1,0 +1,75 @@
+-- The host's side of a spec: its files, its processes, and other Lua programs.
+local core = require "sandbox.core"
+local sandbox = require "sandbox"
+
+local host = { build = assert(os.getenv("SPEC_BUILD"), "run the specs with `make test`") }
+
+function host.quote(text) return "'" .. text:gsub("'", [['\'']]) .. "'" end
+
+-- Runs a shell command in which each %s is an argument, quoted. Gives its output and its status.
+function host.run(command, ...)
+  local arguments = { ... }
+  for i, argument in ipairs(arguments) do
+    arguments[i] = host.quote(tostring(argument))
+  end
+  if ... then command = command:format(table.unpack(arguments)) end
+  local pipe = assert(io.popen("exec 2>&1 </dev/null; " .. command))
+  local output = pipe:read("a")
+  local _, how, status = pipe:close()
+  return output, how == "signal" and 128 + status or status
+end
+
+function host.read(path)
+  local file <close> = io.open(path, "rb")
+  return file and file:read("a")
+end
+
+function host.write(path, content)
+  host.run("mkdir -p %s", path:match("^(.*)/"))
+  local file <close> = assert(io.open(path, "wb"))
+  assert(file:write(content))
+  return path
+end
+
+function host.list(path)
+  local names = core.list(path) or {}
+  table.sort(names)
+  return names
+end
+
+local Directory = {
+  __close = function(self) host.run("chmod -R u+rwx %s; rm -rf %s", self.path, self.path) end,
+  __div = function(self, name) return self.path .. "/" .. name end,
+}
+
+-- A new directory for a <close> variable, holding `files` (name = content). `dir / name` is a path.
+function host.directory(files)
+  local path = assert(core.realpath((host.run("mktemp -d"):gsub("\n", ""))))
+  for name, content in pairs(files or {}) do
+    host.write(path .. "/" .. name, content)
+  end
+  return setmetatable({ path = path }, Directory)
+end
+
+host.lua = host.build .. "/hosts/lua"
+
+-- Runs Lua source as a program of its own. `prefix` is shell text put before the interpreter.
+function host.run_lua(source, prefix)
+  local dir <close> = host.directory { ["main.lua"] = source }
+  return host.run(
+    ("%s %s %s"):format(prefix or "", host.quote(host.lua), host.quote(dir / "main.lua"))
+  )
+end
+
+-- Waits, letting tasks run, until `probe` gives a true value. The limit only ends a hung spec.
+function host.eventually(probe)
+  local deadline = core.now() + 30
+  repeat
+    local value = probe()
+    if value then return value end
+    sandbox.sleep(0.01)
+  until core.now() > deadline
+  error("the condition never came true", 2)
+end
+
+return host
