@@ -1,0 +1,184 @@
+-- Internal: JSON that round-trips. lua-cjson parses and escapes; this adds what it loses: empty
+-- lists, 64-bit integers, full precision, valid UTF-8 and a stable order of keys.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local loader = require "sandbox.loader"
+
+local cjson = loader.require("cjson").new()
+local lpeg = loader.require("lpeg")
+
+local MAX_DEPTH = 200
+local MAX_TEXT = 256 << 20
+-- cjson reserves six times a string's size, counted in an int.
+local ESCAPE_SLICE = 1 << 20
+
+cjson.decode_max_depth(MAX_DEPTH)
+cjson.decode_invalid_numbers(false)
+cjson.encode_keep_buffer(false)
+
+local json = { null = cjson.null }
+local Array = { __name = "sandbox.json.array" }
+
+---Marks a table as a list, so that it is `[]` when empty.
+---@param list? table
+---@return table
+function json.array(list) return setmetatable(list or {}, Array) end
+
+---Whether the value is encoded as a list: it is marked as one, or its keys are 1 to n.
+---@param value any
+---@return boolean
+function json.is_array(value)
+  if type(value) ~= "table" then return false end
+  if getmetatable(value) == Array then return true end
+  local count = 0
+  for _ in pairs(value) do
+    count = count + 1
+    if value[count] == nil then return false end
+  end
+  return count > 0
+end
+
+local function refuse(message, ...) error("cannot encode as JSON: " .. message:format(...), 0) end
+
+local function quote(text)
+  local quoted = cjson.encode(text)
+  -- "\/" costs a model tokens in every path. OpenResty's cjson lets a host turn it off for all.
+  if not quoted:find("\\/", 1, true) or cjson.encode("/") == '"/"' then return quoted end
+  return (quoted:gsub("\\/", "/"))
+end
+
+local function encode_string(text)
+  text = core.repair(text)
+  if #text <= ESCAPE_SLICE then return quote(text) end
+  local slices = {}
+  for at = 1, #text, ESCAPE_SLICE do
+    slices[#slices + 1] = quote(text:sub(at, at + ESCAPE_SLICE - 1)):sub(2, -2)
+  end
+  return '"' .. table.concat(slices) .. '"'
+end
+
+local function encode_number(number)
+  if math.type(number) == "integer" then return ("%d"):format(number) end
+  if number ~= number or math.abs(number) == math.huge then refuse("%s is not finite", number) end
+  local text = ("%.15g"):format(number)
+  if tonumber(text) ~= number then text = ("%.16g"):format(number) end
+  if tonumber(text) ~= number then text = ("%.17g"):format(number) end
+  if not text:find("[^-0-9]") then return text .. ".0" end
+  return (text:gsub("[^-+0-9e]+", ".")) -- the host's locale may write a comma
+end
+
+local write
+
+local function write_object(out, object, depth)
+  local names, values = {}, {}
+  for key, value in pairs(object) do
+    local kind = type(key)
+    if kind ~= "string" and kind ~= "number" then refuse("a key is a %s", kind) end
+    local name = kind == "string" and key or encode_number(key)
+    if values[name] ~= nil then refuse("the key %s is both a number and a string", name) end
+    names[#names + 1], values[name] = name, value
+  end
+  table.sort(names)
+  out[#out + 1] = "{"
+  for i, name in ipairs(names) do
+    out[#out + 1] = (i > 1 and "," or "") .. encode_string(name) .. ":"
+    write(out, values[name], depth)
+  end
+  out[#out + 1] = "}"
+end
+
+function write(out, value, depth)
+  local kind = type(value)
+  if kind == "string" then
+    out[#out + 1] = encode_string(value)
+  elseif kind == "number" then
+    out[#out + 1] = encode_number(value)
+  elseif kind == "boolean" then
+    out[#out + 1] = tostring(value)
+  elseif value == nil or value == json.null then
+    out[#out + 1] = "null"
+  elseif kind ~= "table" then
+    refuse("a value is a %s", kind)
+  elseif depth == MAX_DEPTH then
+    refuse("a table holds itself, or is nested more than %d deep", MAX_DEPTH)
+  elseif json.is_array(value) then
+    out[#out + 1] = "["
+    for i = 1, #value do
+      if i > 1 then out[#out + 1] = "," end
+      write(out, value[i], depth + 1)
+    end
+    out[#out + 1] = "]"
+  else
+    write_object(out, value, depth + 1)
+  end
+end
+
+---Raises on what JSON cannot hold: a function, NaN, a cycle. Never yields.
+---@param value any
+---@return string
+function json.encode(value)
+  local out = {}
+  write(out, value, 0)
+  return table.concat(out)
+end
+
+-- Before cjson sees the text, what it would lose becomes a string that starts with TAG, a byte that
+-- is in no valid UTF-8. Every number left is then an integer that a double holds exactly.
+local TAG = "\xFF"
+local tag_losses
+do
+  local P, R, S = lpeg.P, lpeg.R, lpeg.S
+  local digit, hex = R "09", R("09", "af", "AF")
+  local high = P "\\u" * S "dD" * S "89abAB" * hex * hex
+  local low = P "\\u" * S "dD" * R("cf", "CF") * hex * hex
+  local escape = high * low + (high + low) / "\\ufffd" + P "\\" * 1
+  local text = P '"' * ((1 - S '"\\') ^ 1 + escape) ^ 0 * P '"' ^ -1
+  local whole = P "-" ^ -1 * (P "0" + R "19" * digit ^ 0)
+  local number = whole * (P "." * digit ^ 1) ^ -1 * (S "eE" * S "+-" ^ -1 * digit ^ 1) ^ -1
+  local short = P "-" ^ -1 * digit * digit ^ -14 * -(digit + S ".eE")
+  local empty = P "[" * S " \t\r\n" ^ 0 * "]"
+  local lost = number / ('"' .. TAG .. '%0"') + empty / ('"' .. TAG .. '"')
+  tag_losses = lpeg.Cs((text + short + lost + 1) ^ 0)
+end
+
+local function restore(value, room)
+  local kind = type(value)
+  if kind == "number" then return math.tointeger(value) or error("a number is malformed", 0) end
+  if kind == "string" and value:byte() == 0xFF then
+    if value ~= TAG then
+      local number = tonumber(value:sub(2))
+      return number and math.abs(number) ~= math.huge and number or error("a number is too big", 0)
+    end
+    value = json.array()
+  elseif kind ~= "table" then
+    return value
+  end
+  if room == 0 then error("it is nested too deeply", 0) end
+  for key, item in next, value do
+    if type(key) == "string" and key:byte() == 0xFF then error("a key is not a string", 0) end
+    value[key] = restore(item, room - 1)
+  end
+  return value[1] ~= nil and json.array(value) or value
+end
+
+---Lists come back marked, and null as `json.null`. Invalid UTF-8 and lone surrogates become U+FFFD.
+---@param text string
+---@param max_depth? integer Less than the usual 200, for a value that will be nested further.
+---@return any value, sandbox.Error?
+function json.decode(text, max_depth)
+  if #text > MAX_TEXT then
+    return nil, errors.new("too_large", "the JSON is over %d MiB", MAX_TEXT >> 20)
+  end
+  text = core.repair(text)
+  local ok, value = pcall(cjson.decode, tag_losses:match(text))
+  if ok then
+    ok, value = pcall(restore, value, max_depth or MAX_DEPTH)
+    if ok then return value end
+  else
+    local parsed, fault = pcall(cjson.decode, text) -- for a position in the caller's own text
+    if not parsed then value = fault end
+  end
+  return nil, errors.new("invalid_argument", "not valid JSON: %s", value)
+end
+
+return json

@@ -1,0 +1,97 @@
+-- Internal: a model that reads its replies from a JSON Lines file.
+local errors = require "sandbox.errors"
+local json = require "sandbox.json"
+local reply = require "sandbox.models.reply"
+local scheduler = require "sandbox.runtime.scheduler"
+
+local MAX_FILE = 16 << 20
+local BOM = "\u{FEFF}"
+
+local function refuse(message, ...) error(message:format(...), 0) end
+
+local function from_utf16(bytes, unit)
+  local characters, at = {}, 1
+  while at < #bytes do
+    local code = unit:unpack(bytes, at)
+    local low = code >> 10 == 0x36 and at + 2 < #bytes and unit:unpack(bytes, at + 2)
+    if low and low >> 10 == 0x37 then
+      code, at = 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF), at + 2
+    end
+    characters[#characters + 1], at = utf8.char(code), at + 2
+    if at & 0xFFF == 1 then scheduler.breathe() end
+  end
+  return table.concat(characters) .. bytes:sub(at)
+end
+
+local function read_text(path)
+  local file <close>, fault = io.open(path, "rb")
+  if not file then error("cannot read the replay file " .. fault, 0) end
+  local bytes, unreadable = file:read(MAX_FILE + 1)
+  if unreadable then refuse("cannot read the replay file %s: %s", path, unreadable) end
+  bytes = bytes or ""
+  if #bytes > MAX_FILE then refuse("the replay file %s is over %d MiB", path, MAX_FILE >> 20) end
+  if bytes:find("^\xFF\xFE") or bytes:find("^[^\0]\0") then return from_utf16(bytes, "<I2") end
+  if bytes:find("^\xFE\xFF") or bytes:find("^\0[^\0]") then return from_utf16(bytes, ">I2") end
+  return bytes
+end
+
+local function drop_nulls(object)
+  if type(object) ~= "table" then return end
+  for key, value in pairs(object) do
+    if value == json.null then object[key] = nil end
+  end
+end
+
+local function parse(where, line)
+  if not utf8.len(line) then refuse("%s: not UTF-8; save the file as UTF-8", where) end
+  local given, err = json.decode(line)
+  if err then refuse("%s: %s; write one whole reply on each line", where, err) end
+  if type(given) ~= "table" or json.is_array(given) then
+    refuse('%s: a reply is an object, such as {"content": "Done."}', where)
+  end
+  drop_nulls(given)
+  drop_nulls(given.usage)
+  for _, call in ipairs(json.is_array(given.tool_calls) and given.tool_calls or {}) do
+    drop_nulls(call)
+  end
+  return reply.scripted(where, given)
+end
+
+-- Every line is checked now, so that a slip near the end does not stop a job half done.
+local function read_lines(path)
+  local text = read_text(path):gsub("\r\n?", "\n")
+  local lines, number = {}, 0
+  for line in text:gmatch("[^\n]*") do
+    number = number + 1
+    line = line:gsub("^" .. BOM, "")
+    if line:find("%S") then
+      parse(("replay file %s, line %d"):format(path, number), line)
+      lines[#lines + 1] = line
+    end
+    scheduler.breathe()
+  end
+  return lines
+end
+
+---@param config { name: string }
+---@return sandbox.models.Complete
+local function new(config)
+  local path, lines = config.name, nil
+  return function(request, emit)
+    if not lines then
+      local ok, read = pcall(read_lines, path)
+      if not ok then return nil, errors.new("model_error", "%s", read) end
+      lines = read
+    end
+    if not lines[request.turn] then
+      local message = "the replay file %s ran out: reply %d is needed and it holds %d; add a line"
+      return nil, errors.new("model_error", message, path, request.turn, #lines)
+    end
+    -- Parsed afresh, since threads share the model and middleware may change a reply.
+    local result = parse(path, lines[request.turn])
+    if result.content ~= "" then emit { type = "text", delta = result.content } end
+    return result
+  end
+end
+
+return { new = new }

@@ -1,0 +1,81 @@
+-- Internal: builds the parts of a reply, the same way for every kind of model.
+local json = require "sandbox.json"
+local options = require "sandbox.options"
+
+local reply = {}
+
+-- Well under the limit of JSON, because arguments are stored and sent inside other values.
+local ARGUMENT_DEPTH = 100
+local CUT_SHORT = "the token limit cut the arguments short; make a smaller call, or several"
+
+local COUNT = { type = "integer", min = 0, default = 0 }
+local USAGE = { input_tokens = COUNT, output_tokens = COUNT, cached_tokens = COUNT }
+local CALL = {
+  id = { type = "string" },
+  name = { type = "string", required = true },
+  args = { type = "table|string|number|boolean" },
+  invalid = { type = "string" },
+}
+local SCRIPTED = {
+  role = { type = "string", one_of = { "assistant" } },
+  content = { type = "string", default = "" },
+  tool_calls = { type = "list", items = { type = "table", fields = CALL } },
+  usage = { type = "table", fields = USAGE },
+  provider_data = { type = "table|string" },
+  truncated = { type = "boolean" },
+}
+
+---@return table? args, string? invalid
+local function arguments(given)
+  if type(given) == "string" then
+    if not given:find("%S") then return {} end
+    local decoded, err = json.decode(given, ARGUMENT_DEPTH)
+    if err then return nil, "the arguments are " .. err.message end
+    given = decoded
+  end
+  if given == nil or given == json.null then return {} end
+  if type(given) == "table" and next(given) == nil then return {} end
+  if type(given) == "table" and not json.is_array(given) then return given end
+  return nil, "the arguments must be a JSON object"
+end
+
+---@param id? string
+---@param name string
+---@param given any The arguments, as JSON text or as a value.
+---@param cut? boolean Whether the token limit ended the reply in this call.
+---@return sandbox.models.Call
+function reply.call(id, name, given, cut)
+  local args, invalid = arguments(given)
+  -- An object that parses was closed, so it is whole. No text at all may be only the beginning.
+  if cut and not (args and type(given) == "string" and given:find("}")) then
+    args, invalid = nil, CUT_SHORT
+  end
+  return { id = id ~= "" and id or nil, name = name, args = args or {}, invalid = invalid }
+end
+
+---A reply that a function or a replay file wrote out. Raises if it is malformed.
+---@param where string
+---@param given any
+---@return sandbox.models.Reply
+function reply.scripted(where, given)
+  options.argument(where, "the reply", given, "table")
+  local checked = options.check(where, given, SCRIPTED)
+  local calls = json.array()
+  for i, call in ipairs(checked.tool_calls or {}) do
+    calls[i] = reply.call(call.id, call.name, call.args)
+    if call.invalid then
+      calls[i].args, calls[i].invalid = {}, call.invalid
+    end
+  end
+  local storable, fault = pcall(json.encode, { calls, checked.provider_data })
+  if not storable then error(where .. ": " .. fault, 0) end
+  return {
+    content = checked.content,
+    tool_calls = calls,
+    usage = checked.usage or options.check(where, {}, USAGE),
+    provider_data = checked.provider_data,
+    truncated = checked.truncated,
+  }
+end
+
+return reply
