@@ -70,7 +70,7 @@ lint: build ## Run the linters, the type check and the format checks
 	stylua --check $(LUA_DIRS)
 	clang-format --dry-run --Werror $(C_FILES)
 	lua-language-server --check lua --checklevel=Warning --configpath $(CURDIR)/.luarc.json \
-	  --logpath $(BUILD)/lls/log --metapath $(BUILD)/lls/meta
+	  --logpath $(abspath $(BUILD))/lls/log --metapath $(abspath $(BUILD))/lls/meta
 	printf '%s\n' $(filter %.c,$(or $(TIDY),$(C_FILES))) | \
 	  xargs -P "$$(nproc)" -I{} clang-tidy --quiet {} -- $(LANGUAGE)
 
