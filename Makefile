@@ -22,7 +22,7 @@ help: ## List the targets
 
 # The C parts ######################################################################################
 
-MODULES := $(OUT)/core.so
+MODULES := $(OUT)/core.so $(OUT)/core/http.so
 PROGRAMS :=
 
 build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
@@ -45,6 +45,8 @@ $(PROGRAMS): $(BUILD)/shared.a
 
 $(OUT)/core.so: $(call objects,core)
 $(OUT)/core.so: LIBS = -luv -lpcre2-8 -ldl
+$(OUT)/core/http.so: $(call objects,http)
+$(OUT)/core/http.so: LIBS = -lcurl
 
 -include $(wildcard $(BUILD)/obj/*/*.d)
 

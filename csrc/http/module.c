@@ -1,0 +1,227 @@
+/* sandbox.core.http: a module of its own, so that a host that makes no request loads no libcurl. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "binding/binding.h"
+#include "binding/worker.h"
+#include "common/system.h"
+#include "http/transfer.h"
+
+#define CLIENT_TYPE "sandbox.http.client"
+#define CREW_TYPE "sandbox.http.crew"
+
+enum { LARGEST_READ = 64 * 1024, CREW_WAIT_MS = 200 };
+
+/* Counts a Lua state and its threads. The last of them frees it. */
+typedef struct {
+  atomic_int members;
+} Crew;
+
+typedef struct {
+  SbTransfer transfer; /* first, so that the transfer's jobs can take a Session */
+  Crew *crew;
+} Session;
+
+typedef struct {
+  SbWorker *worker;
+  int stop; /* the transfer's; -1 once closed, since the thread then closes it */
+} Client;
+
+static void leave(Crew *crew) {
+  if (atomic_fetch_sub(&crew->members, 1) == 1) free(crew);
+}
+
+/* Runs in lua_close. The host may exit next, and the TLS library's exit handler must not meet a
+   thread that is still closing a cancelled transfer. */
+static int crew_close(lua_State *L) {
+  Crew **crew = luaL_checkudata(L, 1, CREW_TYPE);
+  if (!*crew) return 0;
+  for (int waited = 0; waited < CREW_WAIT_MS && atomic_load(&(*crew)->members) > 1; waited++)
+    usleep(1000);
+  leave(*crew);
+  *crew = NULL;
+  return 0;
+}
+
+static void destroy_session(void *argument) {
+  Session *session = argument;
+  sb_transfer_clear(&session->transfer);
+  leave(session->crew);
+  free(session);
+}
+
+static int client_open(lua_State *L) { /* (bell's number) -> client | nil, err */
+  int bell = (int)luaL_checkinteger(L, 1);
+  Crew *crew = *(Crew **)lua_touserdata(L, lua_upvalueindex(1));
+  if (!crew) return sb_fail(L, "closed", "the Lua state is closing");
+  Client *client = sb_new_object(L, CLIENT_TYPE, sizeof *client);
+  client->stop = -1;
+  Session *session = calloc(1, sizeof *session);
+  if (!session) return sb_fail_errno(L, ENOMEM, "start", "an HTTP client");
+  atomic_fetch_add(&crew->members, 1);
+  session->crew = crew;
+  int stop = session->transfer.stop = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (stop >= 0) client->worker = sb_worker_start(bell, session, destroy_session);
+  if (!client->worker) {
+    int error = errno;
+    destroy_session(session);
+    return sb_fail_errno(L, error, "start", "an HTTP client");
+  }
+  client->stop = stop;
+  return 1;
+}
+
+static Client *interrupt(lua_State *L) {
+  Client *client = luaL_checkudata(L, 1, CLIENT_TYPE);
+  if (client->stop >= 0) eventfd_write(client->stop, 1);
+  client->stop = -1;
+  return client;
+}
+
+static int client_close(lua_State *L) {
+  Client *client = interrupt(L);
+  if (client->worker) sb_worker_stop(client->worker);
+  return 0;
+}
+
+static int client_collect(lua_State *L) {
+  Client *client = interrupt(L);
+  if (client->worker) sb_worker_release(client->worker);
+  client->worker = NULL;
+  return 0;
+}
+
+static SbTransfer *check_idle(lua_State *L, SbWorker **worker) {
+  *worker = ((Client *)luaL_checkudata(L, 1, CLIENT_TYPE))->worker;
+  SbTransfer *transfer = *worker ? sb_worker_state(*worker) : NULL;
+  luaL_argcheck(L, transfer, 1, "the client is busy or closed");
+  return transfer;
+}
+
+static bool copy_text(lua_State *L, const char *field, char **into) {
+  if (lua_getfield(L, 2, field) == LUA_TNIL) return true;
+  *into = strdup(sb_check_text(L, -1));
+  return *into != NULL;
+}
+
+static bool copy_headers(lua_State *L, SbRequest *request) {
+  lua_getfield(L, 2, "headers");
+  for (lua_Integer i = 1; lua_geti(L, -1, i) != LUA_TNIL; i++, lua_pop(L, 1)) {
+    struct curl_slist *longer = curl_slist_append(request->headers, sb_check_text(L, -1));
+    if (!longer) return false;
+    request->headers = longer;
+  }
+  return true;
+}
+
+static bool copy_body(lua_State *L, SbRequest *request) {
+  request->has_body = lua_getfield(L, 2, "body") != LUA_TNIL;
+  size_t size;
+  const char *body = luaL_optlstring(L, -1, "", &size);
+  return size == 0 || sb_buffer_append(&request->body, body, size);
+}
+
+static int client_send(lua_State *L) { /* (request) -> true | nil, err; starts a job */
+  SbWorker *worker;
+  SbTransfer *transfer = check_idle(L, &worker);
+  luaL_argcheck(L, !transfer->easy, 1, "a transfer is under way");
+  sb_transfer_end(transfer); /* an earlier call may have raised half-way */
+  SbRequest *request = &transfer->request;
+  lua_getfield(L, 2, "direct");
+  request->direct = lua_toboolean(L, -1);
+  lua_getfield(L, 2, "connect_timeout");
+  request->connect_timeout = luaL_checknumber(L, -1);
+  lua_getfield(L, 2, "idle_timeout");
+  request->idle_timeout = luaL_checknumber(L, -1);
+  if (!copy_text(L, "url", &request->url) || !copy_text(L, "method", &request->method) ||
+      !copy_text(L, "socket", &request->socket) || !copy_text(L, "ca_file", &request->ca_file) ||
+      !copy_headers(L, request) || !copy_body(L, request))
+    return sb_fail_errno(L, ENOMEM, "copy", "the request");
+  luaL_argcheck(L, request->url && request->method, 2, "lacks a url or a method");
+  sb_worker_run(worker, sb_transfer_begin);
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+/* libcurl's detailed text is used for TLS only: elsewhere it can quote a proxy's password. */
+static int push_failure(lua_State *L, const SbTransfer *transfer) {
+  char text[128];
+  const char *cause = curl_easy_strerror(transfer->result);
+  if (transfer->head_bytes > SB_MAX_HEAD)
+    return sb_fail(L, "too_large", "the response's headers are over %d KiB", SB_MAX_HEAD / 1024);
+  switch (transfer->result) {
+  case CURLE_OPERATION_TIMEDOUT:
+    return sb_fail(L, "timeout", "the server went silent");
+  case CURLE_URL_MALFORMAT:
+    return sb_fail(L, "invalid_argument", "%s", cause);
+  case CURLE_PEER_FAILED_VERIFICATION:
+  case CURLE_SSL_CACERT_BADFILE:
+    return sb_fail(L, "permission_denied", "%s; SSL_CERT_FILE names the certificates to trust",
+                   transfer->detail);
+  case CURLE_SSL_CONNECT_ERROR:
+    return sb_fail(L, "unavailable", "the TLS handshake failed: %s", transfer->detail);
+  case CURLE_COULDNT_CONNECT:
+  case CURLE_COULDNT_RESOLVE_HOST:
+  case CURLE_COULDNT_RESOLVE_PROXY:
+    if (transfer->os_error) cause = strerror_r((int)transfer->os_error, text, sizeof text);
+    return sb_fail(L, "unavailable", "%s; check the address, and that the server is up", cause);
+  case CURLE_OK:
+  case CURLE_UNSUPPORTED_PROTOCOL:
+    return sb_fail(L, "io_error", "the answer is not HTTP");
+  default:
+    return sb_fail(L, "io_error", "the connection broke: %s", cause);
+  }
+}
+
+static int client_head(lua_State *L) { /* () -> status, header lines | nil, err */
+  SbWorker *worker;
+  const SbTransfer *transfer = check_idle(L, &worker);
+  if (!transfer->status) return push_failure(L, transfer);
+  lua_pushinteger(L, transfer->status);
+  lua_pushlstring(L, sb_buffer_bytes(&transfer->head), sb_buffer_size(&transfer->head));
+  return 2;
+}
+
+static int client_read(lua_State *L) { /* () -> bytes | "" if a job was started | nil, err? */
+  SbWorker *worker;
+  SbTransfer *transfer = check_idle(L, &worker);
+  size_t size = sb_min(sb_buffer_size(&transfer->body), LARGEST_READ);
+  if (size == 0 && !transfer->easy) return transfer->result ? push_failure(L, transfer) : 0;
+  lua_pushlstring(L, sb_buffer_bytes(&transfer->body), size);
+  sb_buffer_consume(&transfer->body, size);
+  if (size == 0) sb_worker_run(worker, sb_transfer_continue);
+  return 1;
+}
+
+static int parse_date(lua_State *L) { /* (text) -> Unix seconds? */
+  time_t time = curl_getdate(luaL_checkstring(L, 1), NULL);
+  if (time < 0) return 0;
+  lua_pushinteger(L, time);
+  return 1;
+}
+
+SB_EXPORT int luaopen_sandbox_core_http(lua_State *L) {
+  static const luaL_Reg none[] = {{NULL, NULL}};
+  static const luaL_Reg methods[] = {{"send", client_send},
+                                     {"head", client_head},
+                                     {"read", client_read},
+                                     {"__gc", client_collect},
+                                     {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"client", client_open}, {"parse_date", parse_date}, {NULL, NULL}};
+  luaL_checkversion(L);
+  sb_define_type(L, CLIENT_TYPE, methods, client_close);
+  sb_define_type(L, CREW_TYPE, none, crew_close);
+  lua_newtable(L);
+  /* Older than every client, so lua_close finalises it after them. */
+  Crew **crew = sb_new_object(L, CREW_TYPE, sizeof(Crew *));
+  *crew = malloc(sizeof **crew);
+  if (!*crew) return luaL_error(L, "not enough memory");
+  atomic_init(&(*crew)->members, 1);
+  luaL_setfuncs(L, functions, 1);
+  return 1;
+}

@@ -1,0 +1,138 @@
+-- Internal: an HTTP response that is read as it arrives.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local message = require "sandbox.http.message"
+local native = require "sandbox.core.http"
+local scheduler = require "sandbox.runtime.scheduler"
+local worker = require "sandbox.runtime.worker"
+
+local IDLE_CLIENTS = 4
+local TRANSIENT = { unavailable = true, io_error = true, timeout = true }
+
+---@class sandbox.http.StreamRequest: sandbox.HttpRequest
+---@field idle_timeout? number Seconds in which no byte moves. No timeout has a default here.
+---@field socket? string A Unix socket to dial in place of the URL's host.
+---@field ca_file? string
+
+---Hold it in a `<close>` variable. Its errors have `transient` set if another try may succeed.
+---@class sandbox.http.Stream
+---@field status integer
+---@field headers table<string, string>
+---@field private origin string
+---@field private deadline number
+---@field private line? { client: sandbox.core.HttpClient, bell: sandbox.core.Descriptor }
+---@field private failure? sandbox.Error
+local Stream = { __name = "sandbox.http.stream" }
+Stream.__index = Stream
+
+-- Clients whose last transfer ended well. Their connections are still open.
+local idle = {}
+
+local function take_line()
+  if idle[1] then return table.remove(idle) end
+  local bell, err = core.bell()
+  if not bell then return nil, err end
+  local client, failure = native.client(bell:fileno())
+  if client then return { client = client, bell = bell } end
+  bell:close()
+  return nil, failure
+end
+
+---Drops the connection, unless the body was read to its end. Never waits.
+function Stream:close()
+  local line = self.line
+  if not line then return end
+  self.line = nil
+  line.client:close()
+  scheduler.close(line.bell)
+end
+Stream.__close = Stream.close
+
+---@private
+---@return nil, sandbox.Error
+function Stream:fail(err)
+  self:close()
+  if err.code ~= "cancelled" then
+    err.message = ("the request to %s failed: %s"):format(self.origin, err.message)
+    err.transient = TRANSIENT[err.code]
+  end
+  self.failure = err
+  return nil, err
+end
+
+---@private
+---@return true?, sandbox.Error?
+function Stream:await()
+  local done, err = worker.await(self.line.bell, math.max(0, self.deadline - core.now()))
+  if done then return true end
+  if assert(err).code == "timeout" then err = errors.new("timeout", "it took too long") end
+  return self:fail(err)
+end
+
+---Sends the request, and waits for the response's headers.
+---@param request sandbox.http.StreamRequest
+---@return sandbox.http.Stream?, sandbox.Error?
+function Stream.open(request)
+  local prepared, err = message.prepare(request)
+  if not prepared then return nil, err end
+  if scheduler.cancelled() then return nil, errors.cancelled() end
+  local self = setmetatable({
+    origin = request.socket or message.origin(request.url),
+    deadline = core.now() + (request.timeout or math.huge),
+  }, Stream)
+  self.line, err = take_line()
+  if not self.line then return self:fail(err) end
+  local sent, unsent = self.line.client:send(prepared)
+  if not sent then return self:fail(unsent) end
+  if not self:await() then return nil, self.failure end
+  local status, head = self.line.client:head()
+  if not status then return self:fail(head) end
+  self.status, self.headers = status, message.headers(head)
+  return self
+end
+
+---The next piece of the body, never empty; nil at the end, or `nil, err`.
+---@return string?, sandbox.Error?
+function Stream:read()
+  scheduler.breathe()
+  while self.line do
+    -- A server that is always ready would otherwise never let a wait report these.
+    if scheduler.cancelled() then return self:fail(errors.cancelled()) end
+    local bytes, err = self.line.client:read()
+    if err then return self:fail(err) end
+    if not bytes and #idle < IDLE_CLIENTS then
+      idle[#idle + 1], self.line = self.line, nil
+    elseif not bytes then
+      self:close()
+    elseif bytes == "" then
+      self:await()
+    elseif core.now() > self.deadline then
+      return self:fail(errors.new("timeout", "it took too long"))
+    else
+      return bytes
+    end
+  end
+  return nil, self.failure
+end
+
+---The rest of the body.
+---@param limit integer Bytes.
+---@return string?, sandbox.Error?
+function Stream:read_all(limit)
+  local pieces, size = {}, 0
+  while true do
+    local bytes, err = self:read()
+    if err then return nil, err end
+    if not bytes then return table.concat(pieces) end
+    pieces[#pieces + 1], size = bytes, size + #bytes
+    if size > limit then
+      return self:fail(errors.new("too_large", "the response is over %d bytes", limit))
+    end
+  end
+end
+
+---Shortens the time that the rest of the body may take.
+---@param seconds number
+function Stream:hurry(seconds) self.deadline = math.min(self.deadline, core.now() + seconds) end
+
+return Stream
