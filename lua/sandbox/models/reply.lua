@@ -27,7 +27,12 @@ local SCRIPTED = {
 
 ---@return table? args, string? invalid
 local function arguments(given)
-  if type(given) == "string" then
+  if type(given) == "table" then -- the same limit as for text
+    local ok, text = pcall(json.encode, given)
+    if ok and not json.decode(text, ARGUMENT_DEPTH) then
+      return nil, "the arguments are nested too deeply"
+    end
+  elseif type(given) == "string" then
     if not given:find("%S") then return {} end
     local decoded, err = json.decode(given, ARGUMENT_DEPTH)
     if err then return nil, "the arguments are " .. err.message end
@@ -40,7 +45,7 @@ local function arguments(given)
 end
 
 ---@param id? string
----@param name string
+---@param name? string
 ---@param given any The arguments, as JSON text or as a value.
 ---@param cut? boolean Whether the token limit ended the reply in this call.
 ---@return sandbox.models.Call
@@ -49,6 +54,9 @@ function reply.call(id, name, given, cut)
   -- An object that parses was closed, so it is whole. No text at all may be only the beginning.
   if cut and not (args and type(given) == "string" and given:find("}")) then
     args, invalid = nil, CUT_SHORT
+  end
+  if not name then
+    name, args, invalid = "unnamed", nil, "the call names no tool"
   end
   return { id = id ~= "" and id or nil, name = name, args = args or {}, invalid = invalid }
 end

@@ -1,0 +1,122 @@
+-- Internal: requests in Anthropic's messages format.
+local Reader = require "sandbox.models.anthropic.reader"
+local remote = require "sandbox.models.remote"
+local schema = require "sandbox.models.schema"
+local shape = require "sandbox.models.shape"
+
+local anthropic = {
+  reader = Reader.new,
+  service = {
+    base_url = "https://api.anthropic.com",
+    path = "/v1/messages",
+    base_variable = "ANTHROPIC_BASE_URL",
+    key_variable = "ANTHROPIC_API_KEY",
+    headers = { ["anthropic-version"] = "2026-10-21" },
+  },
+}
+
+local MAX_TOKENS = 16384
+local CACHED = { type = "ephemeral" }
+
+-- The API refuses a block of blank text.
+local function text_block(text)
+  return text and text:find("%S") and { type = "text", text = text } or nil
+end
+
+-- An id from another provider may hold characters that this API refuses.
+local function safe_id(id)
+  return (id:gsub("[^0-9A-Za-z_-]", function(byte) return ("-%02x"):format(byte:byte()) end))
+end
+
+local function tool_use(call)
+  return call
+    and { type = "tool_use", id = safe_id(call.id), name = call.name, input = call.args or {} }
+end
+
+-- Thinking goes back unchanged and in its place. The text and the calls come from the message,
+-- since a policy may have masked or edited them.
+local function add_assistant(blocks, message)
+  local text, calls, used = message.content or "", message.tool_calls or {}, 0
+  local kept = shape.provider_data(message, "anthropic")
+  local unchanged = kept.text_size == #text
+  for _, block in ipairs(shape.table(kept.blocks)) do
+    if block.type == "tool_use" then
+      used = used + 1
+      blocks[#blocks + 1] = tool_use(calls[used])
+    elseif block.type == "text" then
+      local size = unchanged and block.size or #text
+      blocks[#blocks + 1], text = text_block(text:sub(1, size)), text:sub(size + 1)
+    else
+      blocks[#blocks + 1] = block
+    end
+  end
+  blocks[#blocks + 1] = text_block(text)
+  for i = used + 1, #calls do
+    blocks[#blocks + 1] = tool_use(calls[i])
+  end
+end
+
+local function add_user(blocks, message)
+  if message.role ~= "tool" then
+    blocks[#blocks + 1] = text_block(message.content) or text_block("(empty)")
+    return
+  end
+  local text = text_block(message.content) and message.content
+  blocks[#blocks + 1] = {
+    type = "tool_result",
+    tool_use_id = safe_id(message.tool_call_id),
+    content = text or message.error and "(empty)" or nil,
+    is_error = message.error and true or nil,
+  }
+end
+
+local function convert(messages)
+  local system, turns = {}, {}
+  for _, message in ipairs(messages) do
+    if message.role == "system" then
+      system[#system + 1] = text_block(message.content)
+    else
+      local role, last = message.role == "assistant" and "assistant" or "user", turns[#turns]
+      local turn = last and last.role == role and last or { role = role, content = {} }
+      local add = role == "assistant" and add_assistant or add_user
+      add(turn.content, message)
+      if turn ~= last and turn.content[1] then turns[#turns + 1] = turn end
+    end
+  end
+  return system[1] and system or nil, turns
+end
+
+local function mark_end(blocks)
+  if blocks then blocks[#blocks].cache_control = CACHED end
+end
+
+-- The fixed prefix is shared between threads. The newest user turn writes the cache, and the one
+-- before it finds the last request's entry, however many blocks have come between.
+local function mark_for_cache(body)
+  mark_end(body.system or body.tools)
+  for i = #body.messages, math.max(1, #body.messages - 3), -1 do
+    if body.messages[i].role == "user" then mark_end(body.messages[i].content) end
+  end
+end
+
+---@param config table
+---@param request sandbox.models.Request
+---@return table
+function anthropic.body(config, request)
+  local thinking = shape.count(shape.table(config.params.thinking).budget_tokens) or 0
+  local body = { max_tokens = config.max_tokens or MAX_TOKENS + thinking }
+  body.system, body.messages = convert(request.messages)
+  for i, tool in ipairs(request.tools or {}) do
+    local input = schema.for_tool(tool.parameters)
+    body.tools = body.tools or {}
+    body.tools[i] = { name = tool.name, description = tool.description, input_schema = input }
+  end
+  if not config.params.cache_control then mark_for_cache(body) end
+  return body
+end
+
+---@param config sandbox.ModelOptions
+---@return sandbox.models.Complete
+function anthropic.new(config) return remote.new(config, anthropic) end
+
+return anthropic

@@ -1,0 +1,32 @@
+-- Internal: reads fields of a server's JSON, where anything may be null or of the wrong type.
+local shape = {}
+
+---@param value any
+---@return table
+function shape.table(value) return type(value) == "table" and value or {} end
+
+---@param value any
+---@return string? text Nil if it is empty, too.
+function shape.text(value) return type(value) == "string" and value ~= "" and value or nil end
+
+---@param value any
+---@return integer?
+function shape.count(value)
+  return type(value) == "number" and value >= 0 and math.tointeger(value) or nil
+end
+
+---Appends the value if it is text.
+---@param pieces string[]
+---@param value any
+function shape.append(pieces, value) pieces[#pieces + 1] = shape.text(value) end
+
+---What a provider kept in a message, or nothing if another provider wrote it.
+---@param message table
+---@param provider string
+---@return table
+function shape.provider_data(message, provider)
+  local data = shape.table(message.provider_data)
+  return data.provider == provider and data.version == 1 and data or {}
+end
+
+return shape

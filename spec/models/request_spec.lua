@@ -1,0 +1,84 @@
+local anthropic = require "sandbox.models.anthropic"
+local endpoint = require "sandbox.models.endpoint"
+local json = require "sandbox.json"
+local openai = require "sandbox.models.openai"
+local schema = require "sandbox.models.schema"
+
+local function target(dialect, config, environment)
+  local found = endpoint.resolve(
+    config,
+    dialect.service,
+    function(name) return environment[name] end
+  )
+  return { found.url, found.headers.authorization }
+end
+
+describe("a model's address and key", function()
+  local KEYS = { OPENAI_API_KEY = "o", ANTHROPIC_API_KEY = "a\r\n", OPENAI_BASE_URL = "" }
+
+  it("default to the provider's", function()
+    assert.same(
+      { "https://api.openai.com/v1/chat/completions", "Bearer o" },
+      target(openai, {}, KEYS)
+    )
+    assert.same(
+      { "https://api.anthropic.com/v1/messages", "Bearer a" },
+      target(anthropic, {}, KEYS)
+    )
+  end)
+
+  it("may both come from the environment", function()
+    local environment = { OPENAI_API_KEY = "o", OPENAI_BASE_URL = "http://gate.test/v1/" }
+    assert.same(
+      { "http://gate.test/v1/chat/completions", "Bearer o" },
+      target(openai, {}, environment)
+    )
+  end)
+
+  it("keep the environment's key from any other base_url", function()
+    for _, url in ipairs {
+      "http://localhost:11434/v1",
+      "http://api.openai.com/v1",
+      "https://api.openai.com.other.test/v1",
+      "https://api.openai.com@other.test/v1",
+      "https://other.test/api.openai.com",
+    } do
+      assert.same({ url .. "/chat/completions" }, target(openai, { base_url = url }, KEYS))
+      assert.equal("Bearer k", target(openai, { base_url = url, api_key = "k" }, KEYS)[2])
+    end
+    assert.equal("Bearer o", target(openai, { base_url = "https://api.openai.com/v1" }, KEYS)[2])
+  end)
+
+  it("allow for a query, and for a path that is already there", function()
+    local function url(dialect, base) return target(dialect, { base_url = base }, {})[1] end
+    assert.equal("http://h/d/chat/completions?v=1", url(openai, "http://h/d?v=1"))
+    assert.equal("http://h/chat/completions", url(openai, "http://h/chat/completions"))
+    assert.equal("http://h/v1/messages", url(anthropic, "http://h/v1/"))
+    assert.error_matches(function() url(openai, "localhost:11434") end, "base_url must be a URL")
+  end)
+
+  it("decide the name of the token limit", function()
+    local body = openai.body({ max_tokens = 5, params = {} }, { messages = {} }, true)
+    assert.same({ 5 }, { body.max_completion_tokens, body.max_tokens })
+  end)
+end)
+
+describe("a schema written in Lua", function()
+  it("has its empty lists and objects told apart at every depth", function()
+    local given = {
+      required = {},
+      properties = {
+        required = {},
+        list = { type = "array", default = {}, items = { anyOf = { { required = {} } } } },
+        map = { type = "object", properties = {}, default = { required = {} } },
+      },
+    }
+    assert.equal(
+      '{"properties":{"list":{"default":[],"items":{"anyOf":[{"required":[]}]},"type":"array"},'
+        .. '"map":{"default":{"required":{}},"properties":{},"type":"object"},"required":{}},'
+        .. '"required":[],"type":"object"}',
+      json.encode(schema.for_tool(given))
+    )
+    assert.is_nil(given.type)
+  end)
+end)
