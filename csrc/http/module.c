@@ -14,7 +14,7 @@
 #define CLIENT_TYPE "sandbox.http.client"
 #define CREW_TYPE "sandbox.http.crew"
 
-enum { LARGEST_READ = 64 * 1024, CREW_WAIT_MS = 200 };
+enum { LARGEST_READ = 16 * 1024, CREW_WAIT_MS = 200 };
 
 /* Counts a Lua state and its threads. The last of them frees it. */
 typedef struct {

@@ -116,6 +116,44 @@ describe("sandbox.http", function()
     assert.same({ "closing", 0 }, { host.run_lua(program, "timeout 60") })
   end)
 
+  it("serves several Lua states on several threads", function()
+    local server <close> = http_server.start { { body = "ok" } }
+    local program = ([[
+      local uv, threads = require "luv", {}
+      for i = 1, 4 do
+        threads[i] = uv.new_thread(function(url)
+          for _ = 1, 5 do io.write(require("sandbox").http { url = url }.body) end
+        end, %q)
+      end
+      for _, thread in ipairs(threads) do thread:join() end
+    ]]):format(server.url)
+    assert.same({ ("ok"):rep(20), 0 }, { host.run_lua(program, "timeout 60") })
+  end)
+
+  it("trusts a certificate only if SSL_CERT_FILE holds it and the name fits", function()
+    local dir <close> = host.directory()
+    local _, status = host.run(
+      "cd %s && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key "
+        .. "-out cert -subj /CN=spec -addext subjectAltName=IP:127.0.0.1",
+      dir.path
+    )
+    if status == 127 then return pending("the openssl command is not installed") end
+    local serve = "cd %s; openssl s_server -accept 127.0.0.1:0 -key key -cert cert -www "
+      .. ">log 2>&1 & cat; kill $!"
+    local _ <close> = assert(io.popen(serve:format(host.quote(dir.path)), "w"))
+    local port = host.eventually(
+      function() return (host.read(dir / "log") or ""):match("ACCEPT [%d.]+:(%d+)\n") end
+    )
+    assert.equal("permission_denied", failure({ url = "https://127.0.0.1:" .. port }).code)
+    local program = ([[
+      local http = require("sandbox").http
+      local _, err = http { url = "https://localhost:%d" }
+      print(http { url = "https://127.0.0.1:%d" }.status, err.code)
+    ]]):format(port, port)
+    local output = host.run_lua(program, "SSL_CERT_FILE=" .. host.quote(dir / "cert"))
+    assert.equal("200\tpermission_denied\n", output)
+  end)
+
   it("goes through http_proxy, except to the loopback", function()
     local proxy <close> = http_server.start { { body = "proxied " } }
     local server <close> = http_server.start { { body = "direct" } }

@@ -159,7 +159,7 @@ describe("an OpenAI-compatible model", function()
   end)
 
   it("sends back whole reasoning_details, and Gemini's signatures", function()
-    local function detail(fields) return { reasoning = fields.text, reasoning_details = { fields } } end
+    local function detail(part) return { reasoning = part.text, reasoning_details = { part } } end
     local signed = fragment(0, "a", "t")
     signed.tool_calls[1].extra_content = { google = { thought_signature = "g" } }
     local message = sent_back {

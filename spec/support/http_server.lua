@@ -50,7 +50,7 @@ local function start(responses, settings)
   local socket = settings and settings.unix and dir / "socket" or nil
   host.run("mkfifo %s", dir / "ready")
   -- The server lives until its stdin closes, so it cannot outlast the specs.
-  local command = ("ASAN_OPTIONS=detect_leaks=0 exec %s spec/support/http_process.lua %s %s >%s"):format(
+  local command = ("exec %s spec/support/http_process.lua %s %s >%s"):format(
     host.quote(host.lua),
     host.quote(dir.path),
     socket and host.quote(socket) or "",

@@ -28,6 +28,8 @@ Stream.__index = Stream
 -- Clients whose last transfer ended well. Their connections are still open.
 local idle = {}
 
+local function out_of_time() return errors.new("timeout", "the `timeout` ran out") end
+
 local function take_line()
   if idle[1] then return table.remove(idle) end
   local bell, err = core.bell()
@@ -65,7 +67,7 @@ end
 function Stream:await()
   local done, err = worker.await(self.line.bell, math.max(0, self.deadline - core.now()))
   if done then return true end
-  if assert(err).code == "timeout" then err = errors.new("timeout", "it took too long") end
+  if assert(err).code == "timeout" then err = out_of_time() end
   return self:fail(err)
 end
 
@@ -107,7 +109,7 @@ function Stream:read()
     elseif bytes == "" then
       self:await()
     elseif core.now() > self.deadline then
-      return self:fail(errors.new("timeout", "it took too long"))
+      return self:fail(out_of_time())
     else
       return bytes
     end

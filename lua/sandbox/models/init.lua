@@ -34,7 +34,7 @@ local options = require "sandbox.options"
 
 ---@alias sandbox.models.Emit fun(event: table)
 ---@alias sandbox.models.Complete
----| fun(request: sandbox.models.Request, emit: sandbox.models.Emit): sandbox.models.Reply?, sandbox.Error?
+---| fun(request: sandbox.models.Request, emit: function): sandbox.models.Reply?, sandbox.Error?
 
 ---@class sandbox.models.Model
 ---@field name string

@@ -49,7 +49,9 @@ local function presentable(text, config, target)
   return (core.repair(text):gsub("[\0-\32\127]+", " "):gsub("\xC2[\x80-\x9F]", " "))
 end
 
-local function advice(status, service, target)
+local function advice(err, service, target)
+  local status = err.status
+  if err.code == "timeout" then return "; a slow model needs a larger `timeout`" end
   if status == 401 and target.key then return "; check the API key" end
   if status == 401 then
     return ("; pass api_key (%s is not sent to another base_url)"):format(service.key_variable)
@@ -105,7 +107,7 @@ function remote.new(config, dialect)
       return result, failure
     end, function(delay) emit { type = "retry", delay = delay } end)
     if not err or err.code == "cancelled" then return reply, err end
-    local cause = presentable(err.message, config, target) .. advice(err.status, service, target)
+    local cause = presentable(err.message, config, target) .. advice(err, service, target)
     local final = errors.new("model_error", "the model %s failed: %s", config.name, cause)
     final.status = err.status
     return nil, final

@@ -103,10 +103,9 @@ local function read_events(stream, bytes, reader, on_text)
       return failure(false, "the reply is over %d MiB", MAX_STREAM >> 20)
     end
     local events, err = parser:feed(bytes)
-    if events then
-      events, err = take_events(events, reader, on_text)
-    end
     if not events then return nil, err end
+    local taken, fault = take_events(events, reader, on_text)
+    if not taken then return nil, fault end
     if reader.closed then
       stream:hurry(TIME_TO_END) -- a response that is read to its end leaves a connection to reuse
       local _, unended = stream:read_all(MAX_ERROR)
