@@ -65,7 +65,7 @@ static int client_open(lua_State *L) { /* (bell's number) -> client | nil, err *
   atomic_fetch_add(&crew->members, 1);
   session->crew = crew;
   int stop = session->transfer.stop = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-  if (stop >= 0) client->worker = sb_worker_start(bell, session, destroy_session);
+  client->worker = stop < 0 ? NULL : sb_worker_start(bell, session, destroy_session);
   if (!client->worker) {
     int error = errno;
     destroy_session(session);
