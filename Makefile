@@ -22,7 +22,7 @@ help: ## List the targets
 
 # The C parts ######################################################################################
 
-MODULES := $(OUT)/core.so $(OUT)/core/http.so
+MODULES := $(OUT)/core.so $(OUT)/core/http.so $(OUT)/core/sqlite.so
 PROGRAMS :=
 
 build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
@@ -47,6 +47,8 @@ $(OUT)/core.so: $(call objects,core)
 $(OUT)/core.so: LIBS = -luv -lpcre2-8 -ldl
 $(OUT)/core/http.so: $(call objects,http)
 $(OUT)/core/http.so: LIBS = -lcurl
+$(OUT)/core/sqlite.so: $(call objects,sqlite)
+$(OUT)/core/sqlite.so: LIBS = -lsqlite3
 
 -include $(wildcard $(BUILD)/obj/*/*.d)
 

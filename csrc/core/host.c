@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/system.h"
@@ -14,6 +15,13 @@
 
 static int host_now(lua_State *L) {
   lua_pushnumber(L, sb_now());
+  return 1;
+}
+
+static int host_time(lua_State *L) {
+  struct timespec time;
+  clock_gettime(CLOCK_REALTIME, &time);
+  lua_pushnumber(L, (lua_Number)time.tv_sec + (lua_Number)time.tv_nsec / 1e9);
   return 1;
 }
 
@@ -95,10 +103,11 @@ static int host_list(lua_State *L) {
 }
 
 void sb_host_register(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"now", host_now},           {"uid", host_uid},           {"random_id", host_random_id},
-      {"realpath", host_realpath}, {"readlink", host_readlink}, {"stat", host_stat},
-      {"mkdir", host_mkdir},       {"list", host_list},         {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"now", host_now},           {"time", host_time},
+                                       {"uid", host_uid},           {"random_id", host_random_id},
+                                       {"realpath", host_realpath}, {"readlink", host_readlink},
+                                       {"stat", host_stat},         {"mkdir", host_mkdir},
+                                       {"list", host_list},         {NULL, NULL}};
   luaL_setfuncs(L, functions, 0);
 
   /* The helper programs and the other C modules are installed beside this one. */

@@ -9,6 +9,9 @@ local core = {}
 ---@return number seconds Monotonic.
 function core.now() end
 
+---@return number seconds Since 1970, with a fraction.
+function core.time() end
+
 ---@return integer
 function core.uid() end
 
