@@ -72,9 +72,8 @@ local function unpack_row(answer, at, names)
   return row, at
 end
 
-local function unpack_names(answer, at)
-  local names, count = {}, nil
-  count, at = ("=I4"):unpack(answer, at)
+local function unpack_names(answer, start)
+  local names, count, at = {}, ("=I4"):unpack(answer, start)
   for i = 1, count do
     names[i], at = ("=s4"):unpack(answer, at)
   end

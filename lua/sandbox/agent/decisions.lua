@@ -1,0 +1,111 @@
+-- Internal: lists the open questions of a thread, and checks decisions about them.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local json = require "sandbox.json"
+local options = require "sandbox.options"
+local values = require "sandbox.agent.values"
+
+local decisions = {}
+
+decisions.TIMED_OUT = { type = "reject", message = "nobody decided in time", by = "timeout" }
+
+local TYPE =
+  { type = "string", required = true, one_of = { "approve", "edit", "reject", "respond" } }
+local TEXT = { type = "string" }
+local SHAPES = {
+  approve = { type = TYPE, by = TEXT },
+  edit = { type = TYPE, by = TEXT, args = { type = "table", required = true } },
+  reject = { type = TYPE, by = TEXT, message = TEXT },
+  respond = { type = TYPE, by = TEXT, message = { type = "string", required = true } },
+}
+
+local function check(decision)
+  options.argument("the decision", "it", decision, "table")
+  options.check(
+    "the decision",
+    decision,
+    SHAPES[options.value("the decision", "type", decision.type, TYPE)]
+  )
+  if decision.args and next(decision.args) and json.is_array(decision.args) then
+    error("the decision: args must hold the arguments by name, not be a list", 0)
+  end
+  json.encode(values.copy(decision.args))
+end
+
+---@param decision any
+---@return string? fault
+function decisions.fault(decision) return select(2, pcall(check, decision)) end
+
+---@param question sandbox.agent.Question
+---@return boolean
+function decisions.expired(question) return core.time() >= (question.expires_at or math.huge) end
+
+---The questions with no decision yet, in the order of their calls.
+---@param thread { calls: sandbox.agent.Entry[] }
+---@return { entry: sandbox.agent.Entry, question: sandbox.agent.Question }[]
+function decisions.open(thread)
+  local open = {}
+  for _, entry in ipairs(thread.calls) do
+    local questions = entry.questions
+    for i = 1, questions and #questions or 0 do
+      if not questions[i].decision then
+        open[#open + 1] = { entry = entry, question = questions[i] }
+      end
+    end
+  end
+  return open
+end
+
+---@param thread { id: string }
+---@param entry sandbox.agent.Entry
+---@param question sandbox.agent.Question
+---@return sandbox.Pending
+function decisions.pending(thread, entry, question)
+  return values.copy {
+    id = question.id,
+    thread = thread.id,
+    call_id = entry.id,
+    name = question.name,
+    args = question.args,
+    reason = question.reason,
+    details = question.details,
+    expires_at = question.expires_at,
+  }
+end
+
+---@param thread string
+---@param why string
+---@return nil, sandbox.Error
+function decisions.refuse(thread, why)
+  return nil, errors.new("invalid_resume", "cannot resume thread %s: %s", thread, why)
+end
+
+---Pairs what `resume` was given with the open questions. Changes nothing.
+---@param thread sandbox.agent.Thread
+---@param given table
+---@return table[]? decided, sandbox.Error?
+function decisions.match(thread, given)
+  if thread.status ~= "waiting" and thread.status ~= "running" then
+    return decisions.refuse(thread.id, "nothing is pending; use run to go on")
+  end
+  local decided, known = {}, {}
+  for _, item in ipairs(decisions.open(thread)) do
+    local id = item.question.id
+    known[id] = true
+    if given[id] ~= nil then
+      local fault = decisions.fault(given[id])
+      if fault then return decisions.refuse(thread.id, ("for %s, %s"):format(id, fault)) end
+      item.decision = decisions.expired(item.question) and decisions.TIMED_OUT or given[id]
+      decided[#decided + 1] = item
+    end
+  end
+  for id in pairs(given) do
+    if not known[id] then
+      local why = "%s is unknown or already decided; agent:pending lists what is open"
+      return decisions.refuse(thread.id, why:format(id))
+    end
+  end
+  return decided
+end
+
+return decisions

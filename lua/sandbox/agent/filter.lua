@@ -1,0 +1,112 @@
+-- Internal: passes text through the middleware's filters, and makes it valid UTF-8.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local json = require "sandbox.json"
+local scheduler = require "sandbox.runtime.scheduler"
+local values = require "sandbox.agent.values"
+
+---@class sandbox.agent.Filter
+---@field factory? fun(): sandbox.ChunkFilter All the filters as one; nil if there is none.
+local Filter = {}
+Filter.__index = Filter
+
+local SLICE = 1 << 20
+local WITHHELD = "[withheld by a policy]"
+
+-- What a filter raised may quote the very text that it was meant to hide, so it is dropped.
+local function broken() return errors.new("blocked", "a filter failed, so the text is withheld") end
+
+local function feed(stage, chunk)
+  local ok, passed, err = pcall(stage, chunk)
+  if not ok or (passed ~= nil and type(passed) ~= "string") then return nil, broken() end
+  if passed or err == nil then return passed or "" end
+  return nil, errors.new("blocked", tostring(type(err) == "table" and err.message or err))
+end
+
+local function compose(factories, context)
+  local stages, failure = {}, nil
+  for i, factory in ipairs(factories) do
+    local ok, stage = pcall(factory, context)
+    stages[i] = ok and stage
+  end
+  return function(chunk)
+    local last, passed = chunk == nil, chunk or ""
+    for _, stage in ipairs(stages) do
+      if passed ~= "" and not failure then
+        passed, failure = feed(stage, passed)
+      end
+      if last and not failure then
+        local rest
+        rest, failure = feed(stage, nil)
+        passed = rest and passed .. rest
+      end
+      if failure then return nil, failure end
+    end
+    return passed
+  end
+end
+
+---@param factories (fun(context: sandbox.Context): sandbox.ChunkFilter)[]
+---@param context sandbox.Context
+---@return sandbox.agent.Filter
+function Filter.new(factories, context)
+  local factory = factories[1] and function() return compose(factories, context) end
+  return setmetatable({ factory = factory }, Filter)
+end
+
+---@param text string
+---@return string?, sandbox.Error? blocked
+function Filter:text(text)
+  if not self.factory or text == "" then return core.repair(text) end
+  local pass, pieces = self.factory(), {}
+  for at = 1, #text + SLICE, SLICE do
+    local piece, err = pass(at <= #text and text:sub(at, at + SLICE - 1) or nil)
+    if not piece then return nil, err end
+    pieces[#pieces + 1] = piece
+    if #text > SLICE then scheduler.breathe() end
+  end
+  return core.repair(table.concat(pieces))
+end
+
+---As `text`, with a notice in place of what is blocked.
+---@param text string
+---@return string
+function Filter:shown(text) return self:text(text) or WITHHELD end
+
+local function is_plain(value)
+  if type(value) == "number" then return math.abs(value) < math.huge end
+  return value == nil or value == json.null or type(value) == "boolean"
+end
+
+---A copy that JSON can hold, with every name, string and number filtered.
+---@param value any
+---@return any copy, boolean changed
+function Filter:value(value)
+  local changed = false
+  local copy = values.copy(value, function(item)
+    if is_plain(item) and not (self.factory and type(item) == "number") then return item end
+    local given = tostring(item)
+    local shown = self:shown(given)
+    if shown == given and (type(item) == "string" or is_plain(item)) then return item end
+    changed = true
+    return shown
+  end)
+  return copy, changed
+end
+
+---Takes chunks, then nil, and delivers them filtered and cut between characters.
+---@param deliver fun(text: string)
+---@return fun(chunk: string?)
+function Filter:stream(deliver)
+  local pass, held = self.factory and self.factory(), ""
+  return function(chunk)
+    local passed = chunk or ""
+    if pass then passed = pass(chunk) or "" end
+    passed = held .. passed
+    local whole = chunk and core.whole_prefix(passed) or #passed
+    held = passed:sub(whole + 1)
+    if whole > 0 then deliver(core.repair(held == "" and passed or passed:sub(1, whole))) end
+  end
+end
+
+return Filter

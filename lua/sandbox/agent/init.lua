@@ -1,0 +1,214 @@
+-- Internal: the class behind sandbox.agent.
+local Run = require "sandbox.agent.run"
+local Toolbox = require "sandbox.agent.tools"
+local configure = require "sandbox.agent.config"
+local core = require "sandbox.core"
+local decisions = require "sandbox.agent.decisions"
+local errors = require "sandbox.errors"
+local loop = require "sandbox.agent.loop"
+local models = require "sandbox.models"
+local options = require "sandbox.options"
+local questions = require "sandbox.agent.questions"
+local scheduler = require "sandbox.runtime.scheduler"
+
+---A model with tools and policies. It serves any number of threads, also at once.
+---@class sandbox.Agent
+---@field model sandbox.models.Model
+---@field system? string
+---@field max_steps integer
+---@field hooks table<string, function[]>
+---@field rewrites boolean Whether a `model` hook of the operator's may change requests and replies.
+---@field unmasked table<string, table> By thread, the real arguments of masked calls that wait.
+---@field private store sandbox.agent.Store
+---@field private backend? table
+---@field private tools sandbox.Tool[]
+---@field private toolbox? sandbox.agent.Toolbox
+local Agent = { __name = "sandbox.agent" }
+Agent.__index = Agent
+
+local MAX_THREAD_ID = 256
+local RESUME_PATIENCE, RESUME_PAUSE = 1, 0.01
+local CALLBACK = { type = "function" }
+local RESUME = { on_event = CALLBACK, on_approval = CALLBACK }
+local RUN = { on_event = CALLBACK, on_approval = CALLBACK, thread = { type = "string" } }
+
+local function check_thread(where, id)
+  options.argument(where, "the thread", id, "string")
+  if id ~= "" and #id <= MAX_THREAD_ID and core.repair(id) == id then return end
+  error(("%s: a thread's id is 1 to %d bytes of UTF-8"):format(where, MAX_THREAD_ID), 0)
+end
+
+local function summarizes(config, model)
+  for _, layer in ipairs(config.middleware) do
+    if layer.name == "summarize" then return false end
+  end
+  if config.summarize ~= nil then return config.summarize end
+  -- A replay has no window unless it is given one, and a summary would take one of its replies.
+  return model.provider ~= "replay" or type(config.model) == "table" and config.model.context_window
+end
+
+---@param given sandbox.AgentOptions
+---@return sandbox.Agent
+function Agent.new(given)
+  local config = configure(given)
+  local model = models.resolve(config.model)
+  local rewrites = config.hooks.model[1] ~= nil
+  if summarizes(config, model) then
+    table.insert(config.hooks.model, 1, require("sandbox.middleware.summarize")().model)
+  end
+  local store = config.store and "sandbox.agent.threads.sqlite" or "sandbox.agent.threads.memory"
+  return setmetatable({
+    model = model,
+    system = config.system,
+    max_steps = config.max_steps,
+    hooks = config.hooks,
+    rewrites = rewrites,
+    unmasked = {},
+    store = require(store).new(config.store),
+    backend = config.backend,
+    tools = config.tools,
+  }, Agent)
+end
+
+---@private
+---@param backend? table
+---@return true?, sandbox.Error?
+function Agent:check_store(backend)
+  local path = self.store.path
+  if not (path and backend and backend.can_write and backend:can_write(path)) then return true end
+  local message = "the sandbox can write the thread store %s, and so approve its own calls; "
+    .. "keep the store outside the workspace and writable mounts"
+  return nil, errors.new("permission_denied", message, path)
+end
+
+---Finds the run's backend. A source of them has `for_thread(context)`.
+---@private
+---@param run sandbox.agent.Run
+---@return true?, sandbox.Error?
+function Agent:equip(run)
+  local backend = self.backend
+  if backend and not backend.for_thread then
+    self.toolbox = self.toolbox or Toolbox.new(self.tools, backend)
+    run:equip(backend, self.toolbox)
+    return true
+  end
+  if backend then
+    local err
+    backend, err = backend:for_thread(run.context)
+    if not backend then return nil, err end
+  end
+  run:equip(backend, Toolbox.new(self.tools, backend))
+  return self:check_store(backend)
+end
+
+---@private
+---@param id string
+---@return sandbox.agent.Thread?, sandbox.Error?
+function Agent:claim(id)
+  local ok, err = self:check_store(self.backend)
+  if not ok then return nil, err end
+  return self.store:claim(id)
+end
+
+local function waits(thread)
+  for _, open in ipairs(decisions.open(thread)) do
+    if not decisions.expired(open.question) then return true end
+  end
+  return false
+end
+
+---Adds a prompt to a thread, and works until the model has answered or something else ends the run.
+---@param prompt string
+---@param given? sandbox.RunOptions
+---@return sandbox.Run?, sandbox.Error?
+function Agent:run(prompt, given)
+  options.argument("agent:run", "the prompt", prompt, "string")
+  given = options.check("agent:run", given, RUN)
+  local id = given.thread or core.random_id()
+  check_thread("agent:run", id)
+  local _ <close> = scheduler.operation()
+  local thread <close>, unclaimed = self:claim(id)
+  if not thread then return nil, unclaimed end
+  if waits(thread) then
+    return nil, errors.new("thread_busy", "thread %s waits for a decision; use agent:resume", id)
+  end
+  local run = Run.new(self, self.store, thread, given)
+  local filtered, blocked = run.filter:text(prompt)
+  if not filtered then return nil, blocked end
+  local ok, err = self:equip(run)
+  if not ok then return nil, err end
+  table.insert(thread.prompts, filtered)
+  return loop.drive(run)
+end
+
+-- Two reviewers may decide different calls of a thread at the same moment, so one waits its turn.
+---@private
+---@param id string
+---@return sandbox.agent.Thread?, sandbox.Error?
+function Agent:claim_to_resume(id)
+  local deadline = core.now() + RESUME_PATIENCE
+  while true do
+    local thread, err = self:claim(id)
+    if thread or assert(err).code ~= "thread_busy" then return thread, err end
+    if core.now() > deadline or not (self.store:waiting(id) or {})[1] then
+      return decisions.refuse(id, "it is running")
+    end
+    if scheduler.wait({}, RESUME_PAUSE) == "cancelled" then return nil, errors.cancelled() end
+  end
+end
+
+---Decides calls that wait, and goes on once all are decided. With no decisions, it takes up a
+---thread whose host died or whose questions have timed out.
+---@param id string
+---@param decided? table<string, sandbox.Decision> By the id of what is pending.
+---@param given? sandbox.RunOptions Without `thread`.
+---@return sandbox.Run?, sandbox.Error?
+function Agent:resume(id, decided, given)
+  check_thread("agent:resume", id)
+  options.value("agent:resume", "the decisions", decided, { type = "table" })
+  given = options.check("agent:resume", given, RESUME)
+  local _ <close> = scheduler.operation()
+  local thread <close>, unclaimed = self:claim_to_resume(id)
+  if not thread then return nil, unclaimed end
+  local matched, invalid = decisions.match(thread, decided or {})
+  if not matched then return nil, invalid end
+  local run = Run.new(self, self.store, thread, given)
+  local ok, err = self:equip(run)
+  if not ok then return nil, err end
+  questions.settle(run, matched)
+  return loop.drive(run)
+end
+
+---The questions that can still be decided, in one thread or in all.
+---@param id? string
+---@return sandbox.Pending[]?, sandbox.Error?
+function Agent:pending(id)
+  if id ~= nil then check_thread("agent:pending", id) end
+  local threads, err = self.store:waiting(id)
+  if not threads then return nil, err end
+  local pending = {}
+  for _, thread in ipairs(threads) do
+    for _, open in ipairs(decisions.open(thread)) do
+      if not decisions.expired(open.question) then
+        pending[#pending + 1] = decisions.pending(thread, open.entry, open.question)
+      end
+    end
+  end
+  return pending
+end
+
+---Every thread, sorted by id.
+---@return sandbox.ThreadInfo[]?, sandbox.Error?
+function Agent:threads() return self.store:list() end
+
+---Removes a thread, with its questions and its state. One that is running is `thread_busy`.
+---@param id string
+---@return true?, sandbox.Error?
+function Agent:forget(id)
+  check_thread("agent:forget", id)
+  local ok, err = self.store:forget(id)
+  if ok then self.unmasked[id] = nil end
+  return ok, err
+end
+
+return Agent

@@ -1,0 +1,65 @@
+-- Internal: the patch that a write_file or edit_file call would make, for a reviewer to read.
+local diff = require "sandbox.diff"
+
+local preview = {}
+
+local MAX_FILE = 4 << 20
+
+local function read(backend, file)
+  local entry, err = backend:stat(file)
+  if not entry then return nil, err.code ~= "file_not_found" and tostring(err) or nil end
+  if entry.size > MAX_FILE then return nil, ("the file has %d bytes"):format(entry.size) end
+  local page, failure = backend:read_file(file, { text = true })
+  return page and page.content, failure and tostring(failure)
+end
+
+local function edited(content, args)
+  local pieces, at = {}, 1
+  while args.old_string ~= "" do
+    local first, last = content:find(args.old_string, at, true)
+    if not first then break end
+    pieces[#pieces + 1], at = content:sub(at, first - 1) .. args.new_string, last + 1
+  end
+  if #pieces == 0 or (#pieces > 1 and not args.replace_all) then return nil end
+  return table.concat(pieces) .. content:sub(at)
+end
+
+---@return string? old, string new, string? note
+local function texts(call, file)
+  local args = call.args
+  local old, unread = read(call.context.backend, file)
+  if call.name == "write_file" then
+    return old, args.content, unread and "what it replaces cannot be shown: " .. unread
+  end
+  -- An edit without a CR takes either line ending, and keeps the file's.
+  if old and not args.old_string:find("\r", 1, true) then old = old:gsub("\r\n", "\n") end
+  local new = old and edited(old, args)
+  if new then return old, new end
+  local why = unread or "the file as it is now does not match"
+  return args.old_string .. "\n", args.new_string .. "\n", "shown without its context: " .. why
+end
+
+---@param call sandbox.ToolCall
+---@return { path: string, patch: string, note: string? }? details Nil for any other call.
+function preview.details(call)
+  local args, context = call.args, call.context
+  local is_write = call.name == "write_file" and type(args.content) == "string"
+  local is_edit = call.name == "edit_file"
+    and type(args.old_string) == "string"
+    and type(args.new_string) == "string"
+  if not ((is_write or is_edit) and context.backend and type(args.file_path) == "string") then
+    return nil
+  end
+  local file = require("sandbox.box.path").resolve(context.backend.cwd, args.file_path)
+  if not file then return nil end
+  local old, new, note = texts(call, file)
+  -- Filtered before the comparison, which would cut a secret of several lines out of its context.
+  local shown_old, shown_new = old and context.filter(old), context.filter(new)
+  if not shown_new or (old and not shown_old) then
+    return { path = file, patch = "", note = "a policy withholds the text" }
+  end
+  if shown_old == shown_new and old ~= new then note = "only masked text changes" end
+  return { path = file, patch = diff.unified(shown_old, shown_new, file), note = note }
+end
+
+return preview

@@ -1,0 +1,162 @@
+-- Internal: gets one reply from the model, through the middleware, and adds it to the thread.
+local errors = require "sandbox.errors"
+local json = require "sandbox.json"
+local options = require "sandbox.options"
+local scripted = require("sandbox.models.reply").scripted
+local values = require "sandbox.agent.values"
+
+local reply = {}
+
+local COUNTS = { "input_tokens", "output_tokens", "cached_tokens" }
+local FIELDS = { "content", "tool_calls", "usage", "provider_data", "truncated" }
+
+local function add_usage(total, usage)
+  for _, name in ipairs(COUNTS) do
+    total[name] = (total[name] or 0) + (usage and usage[name] or 0)
+  end
+end
+
+-- The thread's own messages were filtered on their way in; this catches what middleware added.
+local function filtered(run, messages)
+  if not (run.filter.factory and run.agent.rewrites) then return messages end
+  local known, history, sendable = run.filtered, run.thread.messages, {}
+  for i = #history, 1, -1 do
+    if known[history[i]] then break end
+    known[history[i]] = history[i].content
+  end
+  for i, message in ipairs(messages) do
+    if not known[message] or known[message] ~= message.content then
+      local given = message
+      message = values.shallow(given)
+      message.content = run.filter:value(given.content)
+      message.tool_calls = run.filter:value(given.tool_calls)
+    end
+    sendable[i] = message
+  end
+  return sendable
+end
+
+local function complete(step, request)
+  local run, stream = step.run, nil
+  local function restart(delay)
+    if delay then run:emit { type = "retry", delay = delay } end
+    stream = run.filter:stream(function(delta)
+      step.streamed = true
+      run:emit { type = "text", delta = delta }
+    end)
+  end
+  if run.listening and not request.quiet then restart(step.streamed and 0) end
+  local messages, turn = filtered(run, request.messages), run.thread.turn + 1
+  local given, err = run.agent.model.complete(
+    { messages = messages, tools = request.tools or {}, turn = turn },
+    function(event)
+      if stream and event.type == "text" then stream(event.delta) end
+      if stream and event.type == "retry" then restart(event.delay) end
+    end
+  )
+  if not given then return nil, err end
+  if stream then stream(nil) end
+  run.thread.turn, step.called = turn, true
+  add_usage(step.usage, given.usage)
+  add_usage(run.usage, given.usage)
+  return given
+end
+
+local function from_hook(given)
+  options.argument("a model hook", "its reply", given, "table")
+  local known = {}
+  for _, field in ipairs(FIELDS) do
+    known[field] = given[field]
+  end
+  return scripted("a model hook", known)
+end
+
+local function enter(step, request, depth)
+  local hook = step.run.agent.hooks.model[depth]
+  if not hook then return complete(step, request) end
+  return hook(request, function(passed)
+    options.argument("proceed", "the request", passed, "table")
+    options.argument("proceed", "request.messages", passed.messages, "table")
+    passed.context = passed.context or request.context
+    return enter(step, passed, depth + 1)
+  end)
+end
+
+local function fetch(step)
+  local run = step.run
+  local given, err = enter(step, {
+    messages = values.prepend(run.system, run.thread.messages),
+    tools = { table.unpack(run.offered) },
+    context = run.context,
+  }, 1)
+  if run.reason and (type(given) ~= "table" or given.is_error) then return nil end
+  if not given then return nil, err or "a model hook returned no reply" end
+  return run.agent.rewrites and from_hook(given) or given
+end
+
+-- A signature no longer fits once its text is masked, and the provider would refuse the thread.
+local function provider_data(run, given)
+  if given == nil or not run.filter.factory then return given end
+  local masked, changed = run.filter:value(given)
+  if changed and json.encode(masked):find('signature":', 1, true) then return nil end
+  return masked
+end
+
+local function unique_id(run, id)
+  local ids = run.thread.ids
+  local count = #run.thread.messages
+  while not id or ids[id] or id:find("#", 1, true) or run.filter:text(id) ~= id do
+    count = count + 1
+    id = "call_" .. count
+    if not ids[id] then break end
+  end
+  ids[id] = true
+  return id
+end
+
+local function accept(run, given)
+  local message = {
+    role = "assistant",
+    content = run.filter:shown(given.content),
+    provider_data = provider_data(run, given.provider_data),
+  }
+  for i, call in ipairs(given.tool_calls) do
+    local id, name = unique_id(run, call.id), run.filter:shown(call.name)
+    local args, masked = run:mask(call.args)
+    local invalid = call.invalid and run.filter:shown(call.invalid)
+    message.tool_calls = message.tool_calls or {}
+    message.tool_calls[i] = { id = id, name = name, args = args }
+    run.thread.calls[i] =
+      { id = id, name = name, args = args, masked = masked, invalid = invalid, started = 0 }
+  end
+  run:append(message)
+  return message
+end
+
+---@param run sandbox.agent.Run
+---@return sandbox.Message? message Nil if the run was stopped, cancelled or has failed.
+function reply.next(run)
+  local step = { run = run, usage = {} }
+  local ok, given, err = pcall(fetch, step)
+  if not ok then
+    given, err = nil, errors.new("model_error", "a model hook failed: %s", given)
+  end
+  if not given then
+    if not run:halted() then run:fail(err) end
+    return nil
+  end
+  if not step.called then
+    add_usage(step.usage, given.usage)
+    add_usage(run.usage, given.usage)
+  end
+  local message = accept(run, given)
+  if not run:save() then return nil end
+  if not step.streamed and message.content ~= "" then
+    run:emit { type = "text", delta = message.content }
+  end
+  run:emit { type = "reply", message = message, usage = step.usage }
+  if given.truncated then run:notice("the reply was cut short by the model's token limit") end
+  return message
+end
+
+return reply

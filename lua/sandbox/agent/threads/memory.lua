@@ -1,0 +1,82 @@
+-- Internal: threads that last as long as their agent.
+local State = require "sandbox.agent.threads.state"
+local Thread = require "sandbox.agent.threads.thread"
+local core = require "sandbox.core"
+
+---@class sandbox.agent.MemoryStore: sandbox.agent.Store
+---@field threads table<string, sandbox.agent.Thread>
+local Store = {}
+Store.__index = Store
+
+local function by_id(a, b) return a.id < b.id end
+
+---@return sandbox.agent.Store
+function Store.new()
+  return setmetatable({ threads = {}, key = core.random_id() .. core.random_id() }, Store)
+end
+
+function Store:claim(id)
+  local thread = self.threads[id] or Thread.new(self, id)
+  if thread.claimed then return Thread.busy(id) end
+  self.threads[id], thread.claimed, thread.values = thread, true, thread.values or {}
+  return thread
+end
+
+function Store:release(thread)
+  thread.claimed = false
+  if not thread.status then self.threads[thread.id] = nil end
+end
+
+function Store:save(thread)
+  thread.updated_at = os.time()
+  return true
+end
+
+function Store:waiting(id)
+  local found = {}
+  for _, thread in pairs(id and { self.threads[id] } or self.threads) do
+    if thread.status == "waiting" then found[#found + 1] = thread end
+  end
+  table.sort(found, by_id)
+  return found
+end
+
+function Store:list()
+  local found = {}
+  for id, thread in pairs(self.threads) do
+    if thread.status then
+      local status = Thread.shown_status(thread.status, thread.claimed)
+      found[#found + 1] =
+        { id = id, status = status, steps = thread.step, updated_at = thread.updated_at }
+    end
+  end
+  table.sort(found, by_id)
+  return found
+end
+
+function Store:forget(id)
+  if self.threads[id] and self.threads[id].claimed then return Thread.busy(id) end
+  self.threads[id] = nil
+  return true
+end
+
+function Store:state(id) return State.new(self, id) end
+
+function Store:read_state(id, key) return self.threads[id] and self.threads[id].values[key] end
+
+function Store:write_state(id, key, stored)
+  if not self.threads[id] then return State.forgotten(id) end
+  self.threads[id].values[key] = stored
+  return true
+end
+
+function Store:state_keys(id, prefix)
+  local keys = {}
+  for key in pairs(self.threads[id] and self.threads[id].values or {}) do
+    if key:sub(1, #prefix) == prefix then keys[#keys + 1] = key end
+  end
+  table.sort(keys)
+  return keys
+end
+
+return Store

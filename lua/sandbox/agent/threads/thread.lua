@@ -1,0 +1,52 @@
+-- Internal: a thread while a run holds it, and what every store of threads offers.
+local errors = require "sandbox.errors"
+
+---For a `<close>` variable, which gives the thread back to its store.
+---@class sandbox.agent.Thread
+---@field id string
+---@field store sandbox.agent.Store
+---@field status? string Nil until it is first saved. "running" at a claim means its host died.
+---@field step integer
+---@field turn integer How many calls the model has answered.
+---@field messages sandbox.Message[] Only ever appended to.
+---@field calls sandbox.agent.Entry[] The calls of the last reply that have no result yet.
+---@field prompts string[] Prompts that wait behind those calls.
+---@field ids table<string, true> Every call's id.
+---@field [string] any What the store keeps beside these.
+
+---@class sandbox.agent.Store
+---@field path? string
+---@field key string Known once a thread has been claimed.
+---@field claim fun(self, id: string): sandbox.agent.Thread?, sandbox.Error?
+---@field release fun(self, thread: sandbox.agent.Thread)
+---@field save fun(self, thread: sandbox.agent.Thread): true?, sandbox.Error?
+---@field waiting fun(self, id: string?): { id: string, calls: table[] }[]?, sandbox.Error?
+---@field list fun(self): sandbox.ThreadInfo[]?, sandbox.Error?
+---@field forget fun(self, id: string): true?, sandbox.Error?
+---@field state fun(self, id: string): sandbox.State
+
+local Thread = { __close = function(self) self.store:release(self) end }
+
+---@param store sandbox.agent.Store
+---@param id string
+---@return sandbox.agent.Thread
+function Thread.new(store, id)
+  local thread = { store = store, id = id, step = 0, turn = 0 }
+  thread.messages, thread.calls, thread.prompts, thread.ids = {}, {}, {}, {}
+  return setmetatable(thread, Thread)
+end
+
+---@param id string
+---@return nil, sandbox.Error
+function Thread.busy(id)
+  return nil, errors.new("thread_busy", "thread %s is running; wait until its run has ended", id)
+end
+
+---@param status string As stored.
+---@param claimed boolean Whether any run holds the thread.
+---@return string
+function Thread.shown_status(status, claimed)
+  return status == "running" and not claimed and "interrupted" or status
+end
+
+return Thread

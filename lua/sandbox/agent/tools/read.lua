@@ -1,0 +1,92 @@
+-- Internal: the read_file tool, which shows a page of a file with line numbers.
+local core = require "sandbox.core"
+local text = require "sandbox.agent.text"
+
+local ROW = 5000
+local DEFAULT_LIMIT = 100
+-- A character is up to four bytes, so this many always fill a page.
+local MAX_BYTES = 4 * text.RESULT_LIMIT
+-- Leaves room for the labels of the rows that so long a line takes.
+local LONGEST_LINE = text.PAGE_LIMIT - 700
+
+---@return string[] labels, string[] rows, integer lines, boolean cut
+local function layout(content, offset)
+  local labels, rows, lines, characters, width, cut = {}, {}, 0, 0, 0, false
+  local at = 1
+  while at <= #content do
+    local ending = content:find("\n", at, true) or #content + 1
+    local line = content:sub(at, ending - (content:byte(ending - 1) == 13 and 2 or 1))
+    if ending == at then line = "" end
+    local length = text.length(line)
+    if lines == 0 and length > LONGEST_LINE then
+      line, cut = text.ends(line, LONGEST_LINE), true
+      length = text.length(line)
+    end
+    local number, count = tostring(offset + lines + 1), math.max(1, (length + ROW - 1) // ROW)
+    width = math.max(width, #number + (count > 1 and #tostring(count - 1) + 1 or 0))
+    characters = characters + length
+    if lines > 0 and characters + (#rows + count) * (width + 3) > text.PAGE_LIMIT then break end
+    for part = 0, count - 1 do
+      local row = text.head(line, ROW)
+      labels[#labels + 1] = part == 0 and number or number .. "." .. part
+      rows[#rows + 1], line = row, line:sub(#row + 1)
+    end
+    lines, at = lines + 1, ending + 1
+  end
+  return labels, rows, lines, cut
+end
+
+local function numbered(labels, rows)
+  local width = 0
+  for _, label in ipairs(labels) do
+    width = math.max(width, #label)
+  end
+  for i, label in ipairs(labels) do
+    rows[i] = (" "):rep(width - #label) .. label .. "  " .. rows[i]
+  end
+  return table.concat(rows, "\n")
+end
+
+local function render(page, offset)
+  local content, total = core.repair(page.content), page.total_lines
+  if content == "" then
+    if total == 0 then return "[the file is empty]" end
+    return ("[no lines at offset %d; the file has %s]"):format(offset, total)
+  end
+  if offset == 0 then content = content:gsub("^\u{FEFF}(\n?)", "%1", 1) end
+  local labels, rows, lines, cut = layout(content == "" and "\n" or content, offset)
+  local notes, shown = {}, offset + lines
+  if cut or page.truncated then notes[1] = ("line %d is too long to show whole"):format(shown) end
+  if content:find("\r\n", 1, true) then notes[#notes + 1] = "the file has CRLF line endings" end
+  if page.next_offset or (total and shown < total) then
+    local note = "lines %d to %d of %s; read on with offset=%d"
+    notes[#notes + 1] = note:format(offset + 1, shown, total or "more", shown)
+  end
+  local body = numbered(labels, rows)
+  return notes[1] and text.note(body, table.concat(notes, "; ")) or body
+end
+
+---@type sandbox.agent.Builtin
+return {
+  name = "read_file",
+  description = "Reads lines of a text file. Each is shown after its number and two spaces; a very "
+    .. "long line goes on in rows numbered like 7.1.",
+  paged = true,
+  required = { "file_path" },
+  properties = {
+    file_path = { type = "string" },
+    offset = { type = "integer", description = "How many lines to skip. Default 0." },
+    limit = { type = "integer", minimum = 0, description = "How many lines to show. Default 100." },
+  },
+  run = function(args, backend, io)
+    local offset = math.max(0, args.offset or 0)
+    local page, err = backend:read_file(args.file_path, {
+      offset = offset,
+      limit = args.limit or DEFAULT_LIMIT,
+      max_bytes = MAX_BYTES,
+      text = true,
+      filter = io.filter,
+    })
+    return page and render(page, offset), err
+  end,
+}

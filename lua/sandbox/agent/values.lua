@@ -1,0 +1,53 @@
+-- Internal: copies of plain data.
+local json = require "sandbox.json"
+
+local values = {}
+
+local MAX_DEPTH = 150
+-- table.unpack fills a table at its final size, but only as far as Lua's stack goes.
+local UNPACK_LIMIT = 100000
+
+local function copy(value, convert, depth)
+  if type(value) ~= "table" then
+    if convert then return convert(value) end
+    return value
+  end
+  if depth == MAX_DEPTH then
+    error(("a table holds itself, or is nested more than %d deep"):format(MAX_DEPTH), 0)
+  end
+  local made = {}
+  for key, item in pairs(value) do
+    if convert and type(key) == "string" then key = convert(key) end
+    made[key] = copy(item, convert, depth + 1)
+  end
+  return getmetatable(value) and json.is_array(value) and json.array(made) or made
+end
+
+---A deep copy in which lists stay lists.
+---@param value any
+---@param convert? fun(value: any): any Applied to each name, and each value that is no table.
+---@return any
+function values.copy(value, convert) return copy(value, convert, 0) end
+
+---A new table with the same fields.
+---@generic T: table
+---@param fields T
+---@return T
+function values.shallow(fields)
+  local made = {}
+  for key, value in pairs(fields) do
+    made[key] = value
+  end
+  return made
+end
+
+---A new list of `first` and then the items of `rest`.
+---@param first any
+---@param rest any[]
+---@return any[]
+function values.prepend(first, rest)
+  if #rest < UNPACK_LIMIT then return { first, table.unpack(rest) } end
+  return table.move(rest, 1, #rest, 2, { first })
+end
+
+return values

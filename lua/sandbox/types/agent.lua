@@ -1,0 +1,123 @@
+---@meta
+-- The tables that an agent takes and gives. docs/agent.md describes them.
+
+---@class sandbox.AgentOptions
+---@field model sandbox.ModelOption
+---@field backend? sandbox.Box|table
+---@field system? string Replaces the default system prompt.
+---@field max_steps? integer 40 by default.
+---@field store? string A SQLite file for the threads. Omitted: they are kept in memory.
+---@field summarize? boolean False turns the default summariser off.
+---@field tools? sandbox.Tool[]
+---@field middleware? sandbox.Middleware[] The first is outermost.
+
+---@class sandbox.RunOptions
+---@field thread? string Omitted: a new thread.
+---@field on_event? fun(event: sandbox.Event)
+---@field on_approval? fun(pending: sandbox.Pending): sandbox.Decision?
+
+---@class sandbox.Run
+---@field status "done"|"waiting"|"step_limit"|"cancelled"|"stopped"
+---@field thread string
+---@field text string The text of this run's last reply.
+---@field messages sandbox.Message[] The whole thread, without the system prompt.
+---@field usage sandbox.Usage Of this run.
+---@field pending? sandbox.Pending[]
+---@field reason? string Why it was stopped.
+---@field backend? sandbox.Box
+
+---@class sandbox.ThreadInfo
+---@field id string
+---@field status string How its last run ended, or "running", "interrupted" or "failed".
+---@field steps integer
+---@field updated_at integer Unix seconds.
+
+---@class sandbox.Usage
+---@field input_tokens integer
+---@field output_tokens integer
+---@field cached_tokens integer
+
+---@class sandbox.Message
+---@field role "system"|"user"|"assistant"|"tool"
+---@field content string
+---@field tool_calls? { id: string, name: string, args: table }[]
+---@field tool_call_id? string
+---@field error? boolean
+---@field provider_data? any
+
+---@class sandbox.ToolSpec
+---@field name string
+---@field description? string
+---@field parameters? table A JSON Schema.
+
+---@class sandbox.Tool: sandbox.ToolSpec
+---@field run fun(args: table, context: sandbox.Context): any, any
+
+---@class sandbox.ToolCall
+---@field id string
+---@field name string
+---@field args table
+---@field context sandbox.Context
+
+---@class sandbox.ToolResult
+---@field content string
+---@field is_error? boolean
+---@field code? string
+
+---@class sandbox.ModelRequest
+---@field messages sandbox.Message[]
+---@field tools sandbox.ToolSpec[]
+---@field context sandbox.Context
+---@field quiet? boolean Gives no `text` events, for a middleware's own use of the model.
+
+---@alias sandbox.ModelProceed
+---| fun(request: sandbox.ModelRequest): sandbox.models.Reply?, sandbox.Error?
+---@alias sandbox.ToolProceed fun(call: sandbox.ToolCall): sandbox.ToolResult
+
+---@class sandbox.Middleware
+---@field name? string
+---@field tool? fun(call: sandbox.ToolCall, proceed: sandbox.ToolProceed): sandbox.ToolResult
+---@field model? fun(request: sandbox.ModelRequest, proceed: sandbox.ModelProceed): table?, any
+---@field filter? fun(context: sandbox.Context): sandbox.ChunkFilter
+---@field event? fun(event: sandbox.Event, context: sandbox.Context)
+
+---@class sandbox.Context
+---@field thread string
+---@field step integer Counted through the whole thread, from 1.
+---@field backend sandbox.Box
+---@field model { name: string, provider: string, context_window: integer }
+---@field state sandbox.State Kept with the thread.
+---@field run table Empty when a run starts, and shared by all its hooks and tools.
+---@field key string A random secret that is kept with the thread store.
+---@field held? boolean An earlier call waits, so this one may ask but will not run yet.
+---@field filter fun(text: string): string?, sandbox.Error?
+---@field emit fun(event: table)
+---@field ask fun(question: sandbox.Question?): sandbox.ToolResult?
+---@field stop fun(reason: string?): sandbox.ToolResult
+
+---@class sandbox.Event
+---@field type string
+---@field thread string
+---@field step integer
+---@field [string] any
+
+---@class sandbox.Question
+---@field reason? string
+---@field details? table
+---@field timeout? number Seconds, after which the call is rejected.
+
+---@class sandbox.Pending
+---@field id string
+---@field thread string
+---@field call_id string
+---@field name string
+---@field args table
+---@field reason string
+---@field details? table
+---@field expires_at? number Unix seconds.
+
+---@class sandbox.Decision
+---@field type "approve"|"edit"|"reject"|"respond"
+---@field args? table
+---@field message? string
+---@field by? string
