@@ -15,6 +15,7 @@ STATIC := $(if $(SANITIZE),,-static-pie)
 objects = $(patsubst csrc/%.c,$(BUILD)/obj/%.o,$(wildcard csrc/$(1)/*.c))
 
 .DEFAULT_GOAL := build
+.DELETE_ON_ERROR:
 .PHONY: help build test lint format clean
 
 help: ## List the targets
@@ -23,7 +24,7 @@ help: ## List the targets
 # The C parts ######################################################################################
 
 MODULES := $(OUT)/core.so $(OUT)/core/http.so $(OUT)/core/sqlite.so
-PROGRAMS :=
+PROGRAMS := $(OUT)/sandbox-guest $(OUT)/sandbox-keeper
 
 build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
 
@@ -49,6 +50,16 @@ $(OUT)/core/http.so: $(call objects,http)
 $(OUT)/core/http.so: LIBS = -lcurl
 $(OUT)/core/sqlite.so: $(call objects,sqlite)
 $(OUT)/core/sqlite.so: LIBS = -lsqlite3
+
+$(OUT)/sandbox-guest: $(call objects,guest)
+$(OUT)/sandbox-guest: LIBS = -lpcre2-8
+$(OUT)/sandbox-keeper: $(call objects,keeper)
+
+$(BUILD)/obj/core/process.o: $(BUILD)/generated/seccomp_program.inc
+$(BUILD)/generated/seccomp_program.inc: csrc/seccomp/generate.c
+	@mkdir -p $(@D)
+	$(COMPILE) $< $(LDFLAGS) -lseccomp -o $(@D)/generate
+	$(@D)/generate > $@
 
 -include $(wildcard $(BUILD)/obj/*/*.d)
 

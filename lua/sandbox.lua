@@ -13,6 +13,7 @@ end
 
 local Future = require "sandbox.runtime.future"
 local Task = require "sandbox.runtime.task"
+local cleanup = require "sandbox.runtime.cleanup"
 local errors = require "sandbox.errors"
 local options = require "sandbox.options"
 local scheduler = require "sandbox.runtime.scheduler"
@@ -20,6 +21,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 local sandbox = { version = "0.1.0" }
 
 local SECONDS = { type = "number", min = 0, required = true }
+local PATIENCE = { type = "number", min = 0, default = 10 }
 local BUDGET = { type = "number", min = 0, default = 0.0005 }
 
 ---Opens a sandbox or another backend.
@@ -73,5 +75,12 @@ function sandbox.fd() return scheduler.fd() end
 ---The longest that a host may wait on `sandbox.fd()` before the next step.
 ---@return number seconds From 0 to 60.
 function sandbox.timeout() return scheduler.timeout(60) end
+
+---Waits for the clean-up that `<close>` variables and the collector have begun.
+---@param timeout? number Seconds; 10 by default.
+---@return true?, sandbox.Error?
+function sandbox.shutdown(timeout)
+  return cleanup.wait(options.value("sandbox.shutdown", "the timeout", timeout, PATIENCE))
+end
 
 return sandbox

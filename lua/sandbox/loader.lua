@@ -23,6 +23,7 @@ end
 ---@param root string The directory that holds sandbox.lua.
 function loader.pin(root)
   root = assert(core.realpath(root))
+  loader.root = root
   local lua_path = ("%s/?.lua;%s/?/init.lua"):format(root, root)
   local c_path = core.directory .. "/../?.so"
   table.insert(package.searchers, 2, function(name)

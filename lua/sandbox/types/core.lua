@@ -4,6 +4,7 @@
 ---@class sandbox.core
 ---@field directory string Where the C modules and the helper programs are installed.
 ---@field error_metatable table
+---@field protocol table<string, integer> The constants of csrc/common/frame.h.
 local core = {}
 
 ---@return number seconds Monotonic.
@@ -80,5 +81,46 @@ function core.memory_file(content) end
 ---@param path string
 ---@return sandbox.core.Descriptor?, sandbox.Error?
 function core.open_place(path) end
+
+---Starts a program with no environment, in a session of its own.
+---@param arguments string[] The first is an absolute path.
+---@param descriptors sandbox.core.Descriptor[] They become 0, 1, 2 and so on.
+---@return sandbox.core.Descriptor? process Readable once it has ended.
+---@return any pid Or the error.
+function core.spawn(arguments, descriptors) end
+
+---@param process sandbox.core.Descriptor
+---@return boolean ended
+function core.reap(process) end
+
+---Blocks until the process ends or the deadline comes, and then leaves it to a thread.
+---@param process sandbox.core.Descriptor
+---@param deadline number
+function core.abandon(process, deadline) end
+
+---@return string
+function core.seccomp_program() end
+
+---@class sandbox.core.Window
+---@field write fun(self, bytes: string)
+---@field total fun(self): integer
+---@field text fun(self): string Everything, or the head and the tail around a marker.
+---@field close fun(self)
+
+---Keeps the head and the tail of a stream.
+---@param limit integer
+---@return sandbox.core.Window
+function core.window(limit) end
+
+---@class sandbox.core.Wire
+---@field fill fun(self, socket: sandbox.core.Descriptor): boolean
+---@field take fun(self, windows: table): integer|false|nil, integer, integer, string?
+---@field put fun(self, type: integer, id: integer, bytes?: string, skip?: integer, size?: integer)
+---@field flush fun(self, socket: sandbox.core.Descriptor): boolean
+---@field unsent fun(self): integer
+---@field close fun(self)
+
+---@return sandbox.core.Wire
+function core.wire() end
 
 return core

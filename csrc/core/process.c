@@ -1,0 +1,129 @@
+/* Starts helper programs. posix_spawn and a pidfd, because a fork stalls a large host, and libuv's
+   own spawn takes over SIGCHLD. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdint.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "binding/worker.h"
+#include "common/system.h"
+#include "core/core.h"
+#include "core/descriptor.h"
+
+static bool reap(int pidfd, int flags) {
+  siginfo_t info = {0};
+  return waitid(P_PIDFD, (id_t)pidfd, &info, WEXITED | flags) != 0 || info.si_pid != 0;
+}
+
+/* Descriptor i of the child is `fds[i]`. Going by way of higher numbers overwrites no source. */
+static int arrange(posix_spawn_file_actions_t *actions, const int *fds, int count) {
+  int spare = count, error = 0;
+  for (int i = 0; i < count; i++)
+    if (fds[i] >= spare) spare = fds[i] + 1;
+  for (int i = 0; i < count && !error; i++)
+    error = posix_spawn_file_actions_adddup2(actions, fds[i], spare + i);
+  for (int i = 0; i < count && !error; i++)
+    error = posix_spawn_file_actions_adddup2(actions, spare + i, i);
+  if (!error) error = posix_spawn_file_actions_addclosefrom_np(actions, count);
+  return error == EBADF ? EMFILE : error;
+}
+
+/* The child gets no environment, no signal settings and no terminal from the host. */
+static int spawn(pid_t *pid, char **arguments, const int *fds, int count) {
+  sigset_t all, none;
+  sigfillset(&all);
+  sigemptyset(&none);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigdefault(&attributes, &all);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSID);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  int error = arrange(&actions, fds, count);
+  if (!error)
+    error = posix_spawn(pid, arguments[0], &actions, &attributes, arguments, (char *[]){NULL});
+  posix_spawn_file_actions_destroy(&actions);
+  posix_spawnattr_destroy(&attributes);
+  return error;
+}
+
+static int process_spawn(lua_State *L) { /* (arguments, descriptors) -> pidfd, pid | nil, err */
+  luaL_checktype(L, 1, LUA_TTABLE);
+  luaL_checktype(L, 2, LUA_TTABLE);
+  int argument_count = (int)lua_rawlen(L, 1), fd_count = (int)lua_rawlen(L, 2);
+  luaL_argcheck(L, argument_count > 0, 1, "is empty");
+  char **arguments = lua_newuserdatauv(L, (argument_count + 1) * sizeof *arguments, 0);
+  int *fds = lua_newuserdatauv(L, fd_count * sizeof *fds, 0);
+  for (int i = 0; i < argument_count; i++, lua_pop(L, 1)) {
+    luaL_argcheck(L, lua_rawgeti(L, 1, i + 1) == LUA_TSTRING, 1, "holds more than strings");
+    arguments[i] = (char *)sb_check_text(L, -1);
+  }
+  arguments[argument_count] = NULL;
+  for (int i = 0; i < fd_count; i++, lua_pop(L, 1)) {
+    lua_rawgeti(L, 2, i + 1);
+    fds[i] = sb_check_fd(L, -1);
+  }
+  SbDescriptor *process = sb_new_descriptor(L);
+  pid_t pid;
+  int error = spawn(&pid, arguments, fds, fd_count);
+  if (!error && (process->fd = (int)syscall(SYS_pidfd_open, pid, 0)) < 0) {
+    error = errno;
+    if (error != ESRCH && kill(pid, SIGKILL) == 0) waitpid(pid, NULL, 0);
+  }
+  if (error) return sb_fail_errno(L, error, "start", arguments[0]);
+  lua_pushinteger(L, pid);
+  return 2;
+}
+
+static int process_reap(lua_State *L) { /* (pidfd) -> whether the process has ended */
+  lua_pushboolean(L, reap(sb_check_fd(L, 1), WNOHANG));
+  return 1;
+}
+
+static void *reap_late(void *argument) {
+  int pidfd = (int)(intptr_t)argument;
+  reap(pidfd, 0);
+  close(pidfd);
+  return NULL;
+}
+
+/* (pidfd, deadline), for a state that is closing: blocks until the process has ended or the
+   deadline has come, and then leaves it to a thread, so that it never stays a zombie. */
+static int process_abandon(lua_State *L) {
+  int pidfd = sb_check_fd(L, 1);
+  if (pidfd < 0) return 0;
+  poll(&(struct pollfd){pidfd, POLLIN, 0}, 1, sb_poll_timeout(luaL_checknumber(L, 2)));
+  if (reap(pidfd, WNOHANG)) return 0;
+  pthread_t thread;
+  int copy = fcntl(pidfd, F_DUPFD_CLOEXEC, 3);
+  void *argument = (void *)(intptr_t)copy; /* NOLINT(performance-no-int-to-ptr): no pointer */
+  if (copy >= 0 && sb_thread_start(&thread, reap_late, argument) == 0)
+    pthread_detach(thread);
+  else
+    sb_close(&copy);
+  return 0;
+}
+
+static int seccomp_program(lua_State *L) {
+  static const unsigned char program[] = {
+#include "seccomp_program.inc"
+  };
+  lua_pushlstring(L, (const char *)program, sizeof program);
+  return 1;
+}
+
+void sb_process_register(lua_State *L) {
+  static const luaL_Reg functions[] = {{"spawn", process_spawn},
+                                       {"reap", process_reap},
+                                       {"abandon", process_abandon},
+                                       {"seccomp_program", seccomp_program},
+                                       {NULL, NULL}};
+  luaL_setfuncs(L, functions, 0);
+}

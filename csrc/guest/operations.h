@@ -1,0 +1,10 @@
+/* What the guest can be asked to do. lua/sandbox/guest/ holds the other end of each. */
+#ifndef SB_OPERATIONS_H
+#define SB_OPERATIONS_H
+
+#include "guest/request.h"
+
+void sb_op_execute(SbRequest *request);
+void sb_op_save(SbRequest *request);
+
+#endif

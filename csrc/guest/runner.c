@@ -1,0 +1,139 @@
+/* The runner process. */
+#include "guest/runner.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/process_tree.h"
+#include "common/system.h"
+
+enum { SOCKET = STDIN_FILENO, SCRIPT_FD = 3, LAUNCH_STACK = 64 * 1024, SIGNAL_EXIT = 128 };
+static const double GRACE_SECONDS = 0.5;
+
+typedef struct {
+  double deadline;
+  int fds[SB_JOB_FDS];
+  char *directory; /* the start of all the strings */
+  char **arguments, **environment;
+  int error;
+} Job;
+
+static bool split_strings(Job *job, size_t size) {
+  size_t count = 0;
+  char *end = job->directory + size;
+  for (const char *at = job->directory; at < end; at += strlen(at) + 1)
+    count++;
+  char **slot = job->arguments = calloc(count + 1, sizeof *slot);
+  for (char *at = strchr(job->directory, '\0') + 1; slot && at < end; at += strlen(at) + 1, slot++)
+    if (*at || job->environment)
+      *slot = at;
+    else
+      job->environment = slot + 1;
+  return job->environment && job->arguments[0];
+}
+
+static bool receive(Job *job) {
+  SbJobHeader header;
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof job->fds)];
+  struct msghdr message = {.msg_iov = &(struct iovec){&header, sizeof header},
+                           .msg_iovlen = 1,
+                           .msg_control = control,
+                           .msg_controllen = CMSG_LEN(sizeof job->fds)};
+  if (recvmsg(SOCKET, &message, MSG_CMSG_CLOEXEC | MSG_WAITALL) != sizeof header) return false;
+  struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+  if (!rights) return false;
+  *job = (Job){.deadline = header.deadline, .fds = {-1, -1, -1}};
+  memcpy(job->fds, CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
+  job->directory = calloc(header.size + 1, 1);
+  return job->directory &&
+         recv(SOCKET, job->directory, header.size, MSG_WAITALL) == (ssize_t)header.size &&
+         split_strings(job, header.size);
+}
+
+/* Runs in the child, on the runner's memory, until the exec. */
+static int become_command(void *argument) {
+  Job *job = argument;
+  setsid();
+  prctl(PR_SET_PDEATHSIG, SIGKILL); /* killing the runner must not shed the timeout */
+  dup2(job->fds[SB_JOB_INPUT], STDIN_FILENO);
+  dup2(job->fds[SB_JOB_OUTPUT], STDOUT_FILENO);
+  dup2(job->fds[SB_JOB_OUTPUT], STDERR_FILENO);
+  if (job->fds[SB_JOB_SCRIPT] >= 0) dup2(job->fds[SB_JOB_SCRIPT], SCRIPT_FD);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+  execve(job->arguments[0], job->arguments, job->environment);
+  job->error = errno;
+  return 1;
+}
+
+/* Not posix_spawn, which cannot set the death signal. */
+static pid_t launch(Job *job) {
+  _Alignas(16) char stack[LAUNCH_STACK];
+  pid_t pid = clone(become_command, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, job);
+  if (pid < 0) job->error = errno;
+  return pid;
+}
+
+static SbReport end_tree(pid_t shell, SbEnding ending) {
+  if (!sb_signal_descendants(getpid(), SIGTERM)) kill(-shell, SIGTERM);
+  if (!sb_reap_until(sb_now() + GRACE_SECONDS)) {
+    kill(-shell, SIGKILL); /* at one stroke, which a fork bomb cannot outrun */
+    sb_kill_descendants();
+  }
+  return (SbReport){.ending = ending};
+}
+
+static SbReport supervise(pid_t shell, double deadline, int child_signals) {
+  struct pollfd watched[] = {{child_signals, POLLIN, 0}, {SOCKET, POLLIN, 0}};
+  for (;;) {
+    poll(watched, SB_COUNT(watched), sb_poll_timeout(deadline));
+    struct signalfd_siginfo ignored;
+    if (watched[0].revents && read(child_signals, &ignored, sizeof ignored) < 0) continue;
+    int status;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      if (pid != shell) continue;
+      int code = WIFEXITED(status) ? WEXITSTATUS(status) : SIGNAL_EXIT + WTERMSIG(status);
+      return (SbReport){.ending = SB_EXITED, .value = code};
+    }
+    if (watched[1].revents) return end_tree(shell, SB_CANCELLED);
+    if (sb_now() >= deadline) return end_tree(shell, SB_TIMED_OUT);
+  }
+}
+
+static SbReport run(Job *job, int child_signals) {
+  if (chdir(job->directory) != 0) return (SbReport){.ending = SB_BAD_DIRECTORY, .value = errno};
+  pid_t shell = launch(job);
+  if (!job->error) return supervise(shell, job->deadline, child_signals);
+  if (shell > 0) waitpid(shell, NULL, 0);
+  return (SbReport){.ending = SB_BAD_PROGRAM, .value = job->error};
+}
+
+void sb_runner_main(void) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  signal(SIGCHLD, SIG_DFL);
+  sigset_t child;
+  sigemptyset(&child);
+  sigaddset(&child, SIGCHLD);
+  int child_signals = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
+  for (Job job; child_signals >= 0 && receive(&job);) {
+    SbReport report = run(&job, child_signals);
+    for (size_t i = 0; i < SB_JOB_FDS; i++)
+      sb_close(&job.fds[i]);
+    free(job.directory);
+    free((void *)job.arguments);
+    /* What stays in the background must not be below the next command's runner. */
+    report.reusable = sb_reap_until(0);
+    if (!sb_write_all(SOCKET, &report, sizeof report) || !report.reusable) break;
+  }
+  _exit(0);
+}

@@ -1,0 +1,44 @@
+/* A runner is a process that runs one command at a time and adopts its orphans, so "the command's
+   whole tree" is exactly what lies below it, setsid or not. It also keeps the timeout, which thus
+   holds while the host is paused. It takes jobs on a socket, whose end cancels the current one. */
+#ifndef SB_RUNNER_H
+#define SB_RUNNER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+#define SB_RUNNER_FLAG "--run"
+
+enum { SB_JOB_INPUT, SB_JOB_OUTPUT, SB_JOB_SCRIPT, SB_JOB_FDS };
+
+/* Sent with the descriptors, and followed by `size` bytes of strings that each end in a NUL: the
+   directory, the arguments, an empty one, and the environment. */
+typedef struct {
+  double deadline;
+  size_t size;
+} SbJobHeader;
+
+typedef enum { SB_EXITED, SB_TIMED_OUT, SB_CANCELLED, SB_BAD_DIRECTORY, SB_BAD_PROGRAM } SbEnding;
+
+typedef struct {
+  SbEnding ending;
+  int value;    /* the exit code, or an errno value */
+  int reusable; /* nothing was left running, and the runner awaits another job */
+} SbReport;
+
+_Noreturn void sb_runner_main(void);
+
+/* The guest's handle on one. */
+typedef struct {
+  int socket; /* -1 for none */
+  pid_t pid;
+} SbRunner;
+
+/* Gives a job to an idle runner or a new one. `fds[SB_JOB_SCRIPT]` may be -1. False with errno. */
+bool sb_runner_start(SbRunner *runner, SbJobHeader job, const char *strings, const int *fds);
+
+/* Keeps a reusable runner for the next job. */
+void sb_runner_recycle(SbRunner *runner);
+
+#endif

@@ -1,0 +1,67 @@
+/* The guest's side of runners. One is kept between commands, which saves starting a process. */
+#include <errno.h>
+#include <pthread.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/system.h"
+#include "guest/runner.h"
+
+static SbRunner exchange_idle(SbRunner given) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static SbRunner idle = {.socket = -1};
+  pthread_mutex_lock(&lock);
+  SbRunner taken = idle;
+  idle = given;
+  pthread_mutex_unlock(&lock);
+  return taken;
+}
+
+static bool spawn(SbRunner *runner) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return false;
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  /* A runner is open to its user until its main runs, so it inherits no way to the host. */
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    posix_spawn_file_actions_adddup2(&actions, ends[1], fd);
+  char *arguments[] = {"sandbox-guest", SB_RUNNER_FLAG, NULL};
+  int error = posix_spawn(&runner->pid, "/proc/self/exe", &actions, NULL, arguments, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  sb_close(&ends[1]);
+  if (error) sb_close(&ends[0]);
+  runner->socket = ends[0];
+  errno = error;
+  return !error;
+}
+
+static bool send_job(SbRunner *runner, SbJobHeader job, const char *strings, const int *fds) {
+  size_t fds_size = sizeof *fds * (fds[SB_JOB_SCRIPT] < 0 ? SB_JOB_SCRIPT : SB_JOB_FDS);
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *fds * SB_JOB_FDS)] = {0};
+  struct iovec parts[] = {{&job, sizeof job}, {(void *)strings, job.size}};
+  struct msghdr message = {.msg_iov = parts,
+                           .msg_iovlen = SB_COUNT(parts),
+                           .msg_control = control,
+                           .msg_controllen = CMSG_SPACE(fds_size)};
+  struct cmsghdr *rights = (struct cmsghdr *)control;
+  *rights = (struct cmsghdr){
+      .cmsg_len = CMSG_LEN(fds_size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  memcpy(CMSG_DATA(rights), fds, fds_size);
+  if (sendmsg(runner->socket, &message, MSG_NOSIGNAL) == (ssize_t)(sizeof job + job.size))
+    return true;
+  sb_close(&runner->socket);
+  return false;
+}
+
+bool sb_runner_start(SbRunner *runner, SbJobHeader job, const char *strings, const int *fds) {
+  *runner = exchange_idle((SbRunner){.socket = -1});
+  if (runner->socket >= 0 && send_job(runner, job, strings, fds)) return true;
+  return spawn(runner) && send_job(runner, job, strings, fds);
+}
+
+void sb_runner_recycle(SbRunner *runner) {
+  *runner = exchange_idle(*runner);
+  sb_close(&runner->socket);
+}

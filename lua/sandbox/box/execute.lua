@@ -1,0 +1,141 @@
+-- Internal: box:execute and box:save_output.
+local Output = require "sandbox.box.output"
+local errors = require "sandbox.errors"
+local options = require "sandbox.options"
+local path = require "sandbox.box.path"
+
+local execute = {}
+
+---@class sandbox.ExecuteOptions
+---@field timeout? number Seconds; `math.huge` for none.
+---@field cwd? string
+---@field env? table<string, string|number>
+---@field stdin? string
+---@field max_output? integer
+---@field on_output? fun(chunk: string)
+---@field filter? sandbox.Filter
+
+---@class sandbox.ExecuteResult
+---@field output string Standard output and error, in order.
+---@field exit_code integer
+---@field truncated boolean
+---@field timed_out boolean
+---@field total_bytes integer
+---@field output_path? string
+
+---The options that `sandbox.open` takes too, as defaults.
+---@type sandbox.Schema
+execute.shared = {
+  timeout = { type = "number", above = 0 },
+  max_output = { type = "integer", min = 0, max = 256 << 20 },
+  env = { type = "table", items = { type = "string|number" } },
+}
+
+local schema = {
+  timeout = execute.shared.timeout,
+  max_output = execute.shared.max_output,
+  env = execute.shared.env,
+  cwd = { type = "string" },
+  stdin = { type = "string" },
+  on_output = { type = "function" },
+  filter = { type = "function" },
+}
+
+local MAX_COMMAND, MAX_VARIABLE = 64 << 20, 131071
+local TIMEOUT_EXIT_CODE = 124
+
+---Lays `added` over `base`, refusing what no environment can hold.
+---@param base table<string, string>
+---@param added? table<string, string|number>
+---@return table<string, string>?, sandbox.Error?
+function execute.environment(base, added)
+  if not added then return base end
+  local merged = {}
+  for name, value in pairs(base) do
+    merged[name] = value
+  end
+  for name, value in pairs(added) do
+    merged[name] = tostring(value)
+    if type(name) ~= "string" or not name:find("^[^=\0]+$") then
+      return nil,
+        errors.new(
+          "invalid_argument",
+          '%q cannot name a variable; write env = { NAME = "value" }',
+          tostring(name)
+        )
+    elseif merged[name]:find("\0", 1, true) then
+      return nil, errors.new("invalid_argument", "the variable %s holds a NUL byte", name)
+    elseif #name + 1 + #merged[name] > MAX_VARIABLE then
+      return nil, errors.new("too_large", "the variable %s is over 128 KiB; use a file", name)
+    end
+  end
+  return merged
+end
+
+---@return sandbox.Job?, sandbox.Error?
+local function make_job(box, command, given)
+  if #command > MAX_COMMAND then
+    return nil, errors.new("too_large", "the command is over 64 MiB; write it to a file")
+  elseif command:find("\0", 1, true) then
+    return nil, errors.new("invalid_argument", "the command holds a NUL byte; pass data as stdin")
+  end
+  local cwd, env, err = box.cwd, nil, nil
+  if given.cwd then
+    cwd, err = path.resolve(box.cwd, given.cwd)
+  end
+  if cwd then
+    env, err = execute.environment(box.settings.env, given.env)
+  end
+  if not env then return nil, err end
+  local timeout = given.timeout or box.settings.timeout
+  return { command = command, cwd = cwd, env = env, stdin = given.stdin, timeout = timeout }
+end
+
+---Runs a command in a new shell. A non-zero exit code is a result, not a failure.
+---@param box sandbox.Box
+---@param command string
+---@param given? sandbox.ExecuteOptions
+---@return sandbox.ExecuteResult?, sandbox.Error?
+function execute.run(box, command, given)
+  options.argument("box:execute", "the command", command, "string")
+  local checked = options.check("box:execute", given, schema)
+  checked.max_output = checked.max_output or box.settings.max_output
+  local job, invalid = make_job(box, command, checked)
+  if not job then return nil, invalid end
+
+  local output <close> = Output.new(box.driver, checked)
+  local ending, err = box.driver:execute(job, output)
+  local text, refusal = output:finish()
+  if err then
+    local own = errors.new(err.code, err.message) -- a lost sandbox's error is shared among calls
+    own.output = err.code ~= "blocked" and text or nil
+    return nil, own
+  end
+  if not (text and ending) then return nil, refusal end
+  return {
+    output = text,
+    exit_code = ending.exit_code or TIMEOUT_EXIT_CODE,
+    timed_out = ending.timed_out or false,
+    truncated = output:total() > checked.max_output,
+    total_bytes = output:total(),
+    output_path = output:commit_saved(),
+  }
+end
+
+---Saves up to 16 MiB of text outside the workspace, where `read_file` can page it.
+---@param box sandbox.Box
+---@param content string
+---@return string? path, sandbox.Error?
+function execute.save_output(box, content)
+  options.argument("box:save_output", "the content", content, "string")
+  local saver = box.driver:saver()
+  local saved, err = saver:write(content:sub(1, Output.MAX_SAVED))
+  if saved then
+    saved, err = saver:commit()
+  end
+  saver:close()
+  return saved, --[[@as string?]]
+    err
+end
+
+return execute

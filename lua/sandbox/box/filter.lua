@@ -1,0 +1,32 @@
+-- Internal: the `filter` option of execute, read_file and grep.
+local errors = require "sandbox.errors"
+
+local filter = {}
+
+---Takes each chunk of a stream and then nil, and returns what may pass so far. It may hold text
+---back until a later call, or return `nil, err` to withhold the whole result.
+---@alias sandbox.ChunkFilter fun(chunk: string?): string?, sandbox.Error|string|nil
+
+---A middleware's `filter`, or a chunk filter itself.
+---@alias sandbox.Filter (fun(): sandbox.ChunkFilter)|sandbox.ChunkFilter
+
+---Starts filtering one stream.
+---@param given sandbox.Filter
+---@return fun(chunk: string?): string?, sandbox.Error? apply Gives nil only with an error.
+function filter.start(given)
+  -- To a chunk filter this call is a flush with nothing held back, so both kinds are safe to ask.
+  local made = given()
+  local apply = type(made) == "function" and made or given
+  return function(chunk)
+    local passed, err = apply(chunk)
+    if passed == nil and err then
+      return nil, errors.is(err) and err or errors.new("blocked", tostring(err))
+    end
+    if passed and type(passed) ~= "string" then
+      error("a filter must return a string, not a " .. type(passed), 0)
+    end
+    return passed or ""
+  end
+end
+
+return filter

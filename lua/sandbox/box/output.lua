@@ -1,0 +1,98 @@
+-- Internal: the way of a command's output. It is filtered, shown, cut and, once too long, saved.
+local core = require "sandbox.core"
+local filter = require "sandbox.box.filter"
+local scheduler = require "sandbox.runtime.scheduler"
+
+---@class sandbox.Output
+---@field private driver sandbox.Driver
+---@field private limit integer
+---@field private window sandbox.core.Window
+---@field private filter? fun(chunk: string?): string?, sandbox.Error?
+---@field private on_output? fun(chunk: string)
+---@field private saver? sandbox.Saver
+---@field private room integer What may still be saved.
+local Output = { MAX_SAVED = 16 << 20 }
+Output.__index = Output
+
+---@param driver sandbox.Driver
+---@param given { max_output: integer, filter: sandbox.Filter?, on_output: function? }
+---@return sandbox.Output
+function Output.new(driver, given)
+  return setmetatable({
+    driver = driver,
+    limit = given.max_output,
+    window = core.window(given.max_output),
+    filter = given.filter and filter.start(given.filter),
+    on_output = given.on_output,
+    room = Output.MAX_SAVED,
+  }, Output)
+end
+
+---@private
+function Output:save(bytes)
+  if #bytes > self.room then bytes = bytes:sub(1, self.room) end
+  self.room = self.room - #bytes
+  if self.saver and not self.saver:write(bytes) then self:drop_saved() end
+end
+
+---@private
+function Output:drop_saved()
+  if self.saver then self.saver:close() end
+  self.saver, self.room = nil, 0
+end
+
+---@private
+---@return true?, sandbox.Error?
+function Output:accept(bytes, err)
+  if not bytes then return nil, err end
+  if bytes == "" then return true end
+  if self.room > 0 and self.window:total() + #bytes > self.limit then
+    if not self.saver then
+      self.saver = self.driver:saver()
+      self:save(self.window:text()) -- nothing has been cut from it yet
+    end
+    self:save(bytes)
+  end
+  self.window:write(bytes)
+  if self.on_output then self.on_output(bytes) end
+  return true
+end
+
+---@param chunk string
+---@return true?, sandbox.Error? refusal
+function Output:write(chunk)
+  if self.filter then return self:accept(self.filter(chunk)) end
+  return self:accept(chunk)
+end
+
+---The window, once writing to it is all that is left to do with a chunk.
+---@return sandbox.core.Window?
+function Output:bare_window()
+  return self.room == 0 and not self.filter and not self.on_output and self.window or nil
+end
+
+---Ends the stream, and gives what is kept of it.
+---@return string?, sandbox.Error?
+function Output:finish()
+  if self.filter then
+    local _, refusal = self:accept(self.filter(nil))
+    if refusal then return nil, refusal end
+  end
+  return self.window:text()
+end
+
+---@return integer
+function Output:total() return self.window:total() end
+
+---@return string? path
+function Output:commit_saved()
+  local _ <close> = scheduler.shield()
+  return self.saver and (self.saver:commit())
+end
+
+function Output:__close()
+  self:drop_saved()
+  self.window:close()
+end
+
+return Output

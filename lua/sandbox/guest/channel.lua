@@ -1,0 +1,145 @@
+-- Internal: the host's end of a connection to a guest. It hands frames to their requests, and
+-- treats anything out of order as the end of the sandbox. csrc/common/frame.h has the protocol.
+local Request = require "sandbox.guest.request"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local scheduler = require "sandbox.runtime.scheduler"
+
+local protocol = core.protocol
+
+---@class sandbox.Channel
+---@field failure? sandbox.Error Set for good once the channel has ended.
+---@field heard integer Goes up whenever the guest says anything.
+---@field requests table<integer, sandbox.Request>
+---@field windows table<integer, sandbox.core.Window>
+---@field wire sandbox.core.Wire
+---@field private socket sandbox.core.Descriptor
+---@field private on_end fun()
+---@field private greeted boolean
+---@field private greeting sandbox.Signal
+---@field private last_id integer
+---@field private writing boolean
+local Channel = {}
+Channel.__index = Channel
+
+-- Far more than a full window for each of a thousand requests: only a guest that grants credit
+-- without reading gets there.
+local MAX_UNSENT = 1 << 30
+
+---@param socket sandbox.core.Descriptor The channel owns it from now on.
+---@param on_end fun() Called once, however the channel ends.
+---@return sandbox.Channel
+function Channel.new(socket, on_end)
+  local channel = setmetatable({
+    socket = socket,
+    on_end = on_end,
+    wire = core.wire(),
+    requests = {},
+    windows = {},
+    greeting = {},
+    heard = 0,
+    last_id = 0,
+  }, Channel)
+  scheduler.start(function() channel:listen() end)
+  return channel
+end
+
+---Ends the channel, and every request with this error. Never yields.
+---@param failure sandbox.Error
+function Channel:close(failure)
+  if self.failure then return end
+  self.failure = failure
+  scheduler.close(self.socket)
+  self.wire:close()
+  for _, request in pairs(self.requests) do
+    request:finish(nil, failure)
+  end
+  scheduler.notify(self.greeting)
+  self.on_end()
+end
+
+---@param how string What the guest did.
+---@return sandbox.Error
+function Channel:lose(how)
+  self:close(errors.new("sandbox_lost", "the sandbox is lost: its guest %s; open a new one", how))
+  return self.failure
+end
+
+---@private
+---@return boolean valid
+function Channel:dispatch(kind, id, size, payload)
+  if not self.greeted then
+    self.greeted = kind == protocol.HELLO and id == protocol.VERSION
+    scheduler.notify(self.greeting)
+    return self.greeted
+  end
+  local request = self.requests[id]
+  if kind == protocol.DATA then return not request or request:on_data(size, payload) end
+  if kind == protocol.END then return not request or request:on_end(payload) end
+  if kind == protocol.CREDIT then return not request or request:on_credit(payload) end
+  return kind == protocol.PING
+end
+
+---@private
+function Channel:listen()
+  while not self.failure do
+    local kind, id, size, payload = self.wire:take(self.windows)
+    if kind == nil then
+      scheduler.readable(self.socket)
+      self.heard = self.heard + 1
+      if not self.failure and not self.wire:fill(self.socket) then self:lose("has died") end
+    elseif kind and self:dispatch(kind, id, size, payload) then
+      scheduler.breathe()
+    else
+      self:lose(self.greeted and "broke the protocol" or "is not of this version")
+    end
+  end
+end
+
+---Sends what has been put on the wire, now or as soon as the socket takes it. Never yields.
+function Channel:flush()
+  if self.wire:unsent() > MAX_UNSENT then self:lose("has stopped reading") end
+  if self.writing or self.wire:flush(self.socket) then return end
+  self.writing = true
+  scheduler.start(function()
+    while not self.wire:flush(self.socket) do
+      scheduler.writable(self.socket)
+    end
+    self.writing = false
+  end)
+end
+
+---@param kind integer
+---@param id integer
+---@param payload? string
+function Channel:send(kind, id, payload)
+  self.wire:put(kind, id, payload)
+  self:flush()
+end
+
+---Waits for the guest's first frame.
+---@param timeout number
+---@return true?, sandbox.Error?
+function Channel:await_greeting(timeout)
+  while not self.greeted and not self.failure do
+    local outcome = scheduler.wait(self.greeting, timeout)
+    if outcome == "cancelled" then return nil, errors.cancelled() end
+    if outcome == "timeout" and not self.greeted then self:lose("did not start in time") end
+  end
+  if self.failure then return nil, self.failure end
+  return true
+end
+
+---Starts an operation. Keep the request in a `<close>` variable, which cancels it if it is left.
+---@param name string
+---@param format string Of the arguments, for `string.pack`: "i8" and "s4".
+---@param ... string|integer
+---@return sandbox.Request
+function Channel:request(name, format, ...)
+  repeat
+    self.last_id = self.last_id % 0xFFFFFFFF + 1
+  until not self.requests[self.last_id]
+  return Request.start(self, self.last_id, string.pack("<s4" .. format, name, ...))
+end
+
+return Channel

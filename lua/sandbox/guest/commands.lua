@@ -1,0 +1,99 @@
+-- Internal: commands and saved output in a guest (csrc/guest/execute.c and save.c).
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local scheduler = require "sandbox.runtime.scheduler"
+
+local commands = {}
+
+-- The text reaches the shell in a variable, so it is in no process's arguments. The names are terse
+-- so that `pkill -f WORD` does not find its word here either.
+local BOOTSTRAP = '_c=$_C; unset _C; eval " $_c"'
+local LONGEST_IN_VARIABLE = 100000 -- the kernel's limit is 128 KiB
+local EXITED, TIMED_OUT = 0, 1
+local SAVED_BYTES, SAVED_FILES = 128 << 20, 1000
+
+local function start(guest, job)
+  local text, script = job.command, ""
+  if #text > LONGEST_IN_VARIABLE then
+    text, script = ". /dev/fd/3", "exec 3<&-; " .. text
+  end
+  local strings = { job.cwd, guest.shell, "-c", BOOTSTRAP, "", "_C=" .. text }
+  for name, value in pairs(guest.environment) do
+    if not job.env[name] then strings[#strings + 1] = name .. "=" .. value end
+  end
+  for name, value in pairs(job.env) do
+    strings[#strings + 1] = name .. "=" .. value
+  end
+  local request = guest.channel:request(
+    "execute",
+    "s4i8s4i8",
+    table.concat(strings, "\0") .. "\0",
+    job.timeout < 1e12 and math.ceil(job.timeout * 1000) or -1,
+    script,
+    job.stdin and 1 or 0
+  )
+  request.deadline = core.now() + job.timeout
+  if job.stdin then request:queue(job.stdin, true) end
+  return request
+end
+
+local function read_shielded(request)
+  local _ <close> = scheduler.shield()
+  return request:read()
+end
+
+-- A command that is given up has ended, with its whole tree, by the time the call returns.
+local function wind_down(request, output)
+  request:cancel()
+  request.deadline = core.now()
+  for chunk in read_shielded, request do
+    if output then output:write(chunk) end
+  end
+end
+
+---@param guest sandbox.Guest
+---@param job sandbox.Job
+---@param output sandbox.Output
+---@return sandbox.Ending?, sandbox.Error?
+function commands.execute(guest, job, output)
+  local request <close> = start(guest, job)
+  while true do
+    local chunk, err = request:read()
+    if err and err.code == "cancelled" then wind_down(request, output) end
+    if err then return nil, err end
+    if not chunk then break end
+    local written, refusal = output:write(chunk)
+    if not written or scheduler.cancelled() then
+      wind_down(request, written and output)
+      return nil, refusal or errors.cancelled()
+    end
+    local window = output:bare_window()
+    if window then request:divert(window) end
+  end
+  local reply, err = request:reply("<i8i8")
+  if not reply then return nil, err end
+  local ending, code = reply[1], reply[2]
+  if ending == TIMED_OUT then return { timed_out = true } end
+  if ending == EXITED and code >= 0 and code <= 255 then return { exit_code = code } end
+  return nil, guest.channel:lose("sent a malformed result")
+end
+
+---@param guest sandbox.Guest
+---@return sandbox.Saver
+function commands.saver(guest)
+  local request = guest.channel:request("save", "s4i8i8", guest.outputs, SAVED_BYTES, SAVED_FILES)
+  return {
+    write = function(_, bytes) return request:write(bytes) end,
+    commit = function()
+      request:queue("", true)
+      local reply, err = request:reply("<s4")
+      if not reply then return nil, err end
+      local name = reply[1]:match("/%d+%.txt$")
+      if not name then return nil, guest.channel:lose("sent a malformed result") end
+      return guest.outputs .. name
+    end,
+    close = function() request:close() end,
+  }
+end
+
+return commands

@@ -1,0 +1,113 @@
+-- Internal: turns a view into a bubblewrap command line, and starts the guest in it.
+local Guest = require "sandbox.guest"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local host_paths = require "sandbox.providers.host_paths"
+local system = require "sandbox.providers.bubblewrap.system"
+local view = require "sandbox.providers.bubblewrap.view"
+
+local launch = {}
+
+local GUEST = "/run/sandbox-guest"
+
+-- stylua: ignore
+local ISOLATION = {
+  "--unshare-user", "--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts",
+  "--unshare-cgroup-try", "--uid", system.USER_ID, "--gid", system.USER_ID, "--cap-drop", "ALL",
+  "--hostname", "sandbox", "--new-session", "--as-pid-1", "--die-with-parent",
+  "--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev",
+}
+
+---Skips any that the sandbox could have put there.
+---@param places sandbox.Place[]
+---@return string?
+local function find_bwrap(places)
+  for directory in ((os.getenv("PATH") or "") .. ":/usr/bin"):gmatch("%f[^:\0]/[^:]*") do
+    local program = directory .. "/bwrap"
+    if core.stat(program) and not view.can_write(places, program) then return program end
+  end
+end
+
+---The command that runs a program in a sandbox, less that program, and the descriptors it needs.
+---@param places sandbox.Place[]
+---@return string[]? line
+---@return any descriptors Or the error.
+function launch.command_line(places)
+  local bwrap = find_bwrap(places)
+  if not bwrap then
+    return nil,
+      errors.new(
+        "unavailable",
+        "cannot isolate: bwrap is not on PATH; install the package bubblewrap"
+      )
+  end
+  local line, descriptors, failure = { bwrap, table.unpack(ISOLATION) }, {}, nil
+  local function add(...) table.move({ ... }, 1, select("#", ...), #line + 1, line) end
+  local function pass(descriptor, err)
+    failure = failure or err
+    descriptors[#descriptors + 1] = descriptor
+    return tostring(#descriptors + 2)
+  end
+
+  add("--seccomp", pass(core.memory_file(core.seccomp_program())))
+  add("--ro-bind", Guest.program, GUEST)
+  for target, content in pairs(system.files) do
+    add("--file", pass(core.memory_file(content)), target)
+  end
+  for link, target in pairs(system.links) do
+    add("--symlink", target, link)
+  end
+  for _, place in ipairs(places) do
+    local bind = place.kind == "write" and "--bind" or "--ro-bind"
+    if place.kind ~= "hide" and place.nested then
+      -- By descriptor, so that a link swapped in meanwhile cannot bring in another host path.
+      add(bind .. "-fd", pass(core.open_place(place.source)), place.target)
+    elseif place.kind ~= "hide" then
+      add(bind, place.source, place.target)
+    elseif (core.stat(place.source) or { is_dir = true }).is_dir then
+      add("--perms", "0000", "--tmpfs", place.target, "--remount-ro", place.target)
+    else
+      add("--perms", "0000", "--ro-bind-data", pass(core.memory_file("")), place.target)
+    end
+  end
+  add("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/")
+  if not failure then return line, descriptors end
+  for _, descriptor in ipairs(descriptors) do
+    descriptor:close()
+  end
+  return nil, failure
+end
+
+---@param config table The checked options of `sandbox.open`.
+---@return sandbox.Driver?, sandbox.Error?
+function launch.open(config)
+  local scratch, err = host_paths.scratch(config, { "home", "tmp", "shm" })
+  if not scratch then return nil, err end
+  local places, refusal = view.plan(config, scratch)
+  if not places then return nil, refusal end
+  local line, descriptors = launch.command_line(places)
+  if not line then return nil, descriptors end
+  table.insert(line, GUEST)
+
+  local guest, failure = Guest.start({
+    directory = scratch.directory,
+    subdirectories = scratch.subdirectories,
+    program = line,
+    descriptors = descriptors,
+    seal_devices = core.uid() == 0,
+  }, {
+    cwd = view.WORKSPACE,
+    home = system.HOME,
+    outputs = "/tmp/.output",
+    shell = config.shell,
+    details = { id = scratch.id, workspace = scratch.workspace, isolated = true },
+    can_write = function(_, host_path) return view.can_write(places, host_path) end,
+  })
+  if failure and failure.code == "unavailable" then
+    local cure = require("sandbox.providers.bubblewrap.cure")(failure.message, line[1])
+    return nil, errors.new("unavailable", "cannot isolate: %s\n%s", failure.message, cure)
+  end
+  return guest, failure
+end
+
+return launch

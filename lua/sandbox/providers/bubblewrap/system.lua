@@ -1,0 +1,66 @@
+-- Internal: the part of the host's system that every sandbox sees, all of it read-only.
+local core = require "sandbox.core"
+
+local system = { HOME = "/home/agent", USER_ID = "1000" }
+
+local DIRECTORIES = { "/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32" }
+
+-- Only what toolchains need: under a root host the sandbox could read all of /etc, shadow included.
+local ETC = {
+  "alternatives",
+  "ld.so.cache",
+  "localtime",
+  "os-release",
+  "ssl/certs",
+  "ssl/openssl.cnf",
+  "ca-certificates/extracted",
+  "pki/ca-trust",
+  "pki/tls/certs",
+  "fonts",
+  "mime.types",
+  "protocols",
+  "services",
+}
+local ETC_PATTERNS = { "^java%-", "^python3", "^R$" }
+
+---Files that stand in for the host's.
+system.files = {
+  ["/etc/passwd"] = "agent:x:1000:1000:agent:/home/agent:/bin/sh\n"
+    .. "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
+  ["/etc/group"] = "agent:x:1000:\nnogroup:x:65534:\n",
+  ["/etc/hosts"] = "127.0.0.1 localhost sandbox\n::1 localhost\n",
+}
+
+---@type sandbox.Place[]
+system.places = {}
+
+---@type table<string, string> What each link points to.
+system.links = { ["/var/tmp"] = "../tmp" }
+
+local function show(target)
+  local source = core.realpath(target)
+  if source then
+    table.insert(system.places, { source = source, target = target, kind = "read" })
+  end
+end
+
+for _, directory in ipairs(DIRECTORIES) do
+  system.links[directory] = core.readlink(directory)
+  if not system.links[directory] then show(directory) end
+end
+for _, name in ipairs(ETC) do
+  -- A link into /usr works as it is, and costs far less than a mount.
+  local real = core.realpath("/etc/" .. name)
+  if real and real:find("^/usr/") then
+    system.links["/etc/" .. name] = real
+  else
+    show("/etc/" .. name)
+  end
+end
+for _, name in ipairs(core.list("/etc") or {}) do
+  for _, pattern in ipairs(ETC_PATTERNS) do
+    if name:find(pattern) then show("/etc/" .. name) end
+  end
+end
+
+return system

@@ -1,0 +1,211 @@
+-- Internal: works out which host files a sandbox sees, where, and whether it may write them.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local host_paths = require "sandbox.providers.host_paths"
+local loader = require "sandbox.loader"
+local path = require "sandbox.box.path"
+local system = require "sandbox.providers.bubblewrap.system"
+
+local view = { WORKSPACE = "/workspace" }
+
+---@class sandbox.Place
+---@field source string A real path on the host.
+---@field target string Its path inside.
+---@field kind "write"|"read"|"hide"
+---@field nested? boolean It lies in another place, where a sandbox may be changing things.
+
+local MAX_PLACES = 512
+local STRICTNESS = { write = 1, read = 2, hide = 3 }
+
+-- The host's git runs what these say.
+local GIT_FILES = { "/.git/hooks", "/.git/config", "/.git/config.worktree", "/.git/commondir" }
+
+---The place that shows at `target`, and the rest of the path below it.
+---@return sandbox.Place?, string
+local function showing(places, target)
+  local found, found_rest = nil, ""
+  for _, place in ipairs(places) do
+    local rest = path.below(place.target, target)
+    if rest and (not found or #place.target >= #found.target) then
+      found, found_rest = place, rest
+    end
+  end
+  return found, found_rest
+end
+
+local function mounted(config, scratch)
+  local places = table.move(system.places, 1, #system.places, 1, {})
+  for name, target in pairs { home = system.HOME, tmp = "/tmp", shm = "/dev/shm" } do
+    table.insert(
+      places,
+      { source = scratch.directory .. "/" .. name, target = target, kind = "write" }
+    )
+  end
+  table.insert(places, { source = scratch.workspace, target = view.WORKSPACE, kind = "write" })
+  for _, mount in ipairs(config.mounts) do
+    local source, err = host_paths.real(mount.source, "the mount")
+    if not source then return nil, err end
+    local target, invalid =
+      path.resolve(view.WORKSPACE, mount.target or host_paths.absolute(mount.source) or "")
+    if not target then return nil, invalid end
+    if target == "/" or target == view.WORKSPACE or path.below("/proc", target) then
+      return nil, errors.new("invalid_argument", "cannot mount at %s; give another target", target)
+    end
+    table.insert(
+      places,
+      { source = source, target = target, kind = mount.writable and "write" or "read" }
+    )
+  end
+  return places
+end
+
+---Restricts a host path at every target where the mounts show it.
+local function restrict(mounts, rules, source, kind)
+  for _, mount in ipairs(mounts) do
+    local rest = path.below(mount.source, source)
+    local target = rest and path.join(mount.target, rest)
+    if
+      target
+      and showing(mounts, target) == mount
+      and STRICTNESS[kind] > STRICTNESS[mount.kind]
+    then
+      table.insert(rules, { source = source, target = target, kind = kind, nested = rest ~= "" })
+    end
+  end
+end
+
+local function restrict_given(mounts, rules, given, kind)
+  local target, invalid = path.resolve(view.WORKSPACE, given)
+  if not target then return invalid end
+  local covers = false
+  for _, mount in ipairs(mounts) do
+    if path.below(target, mount.target) then
+      covers = true
+      table.insert(rules, { source = mount.source, target = mount.target, kind = kind })
+    end
+  end
+  -- An absolute path may be meant as the sandbox sees it or as the host does: honour both.
+  local mount, rest = showing(mounts, target)
+  local inside = mount and core.realpath(path.join(mount.source, rest))
+  local outside = given:find("^/") and core.realpath(given)
+  if inside then restrict(mounts, rules, inside, kind) end
+  if outside then restrict(mounts, rules, outside, kind) end
+  if not (covers or inside or outside) then
+    return errors.new(
+      "file_not_found",
+      "cannot protect %s: it does not exist; `paths` takes only "
+        .. "existing files and directories",
+      target
+    )
+  end
+end
+
+local function restrict_by_default(mounts, rules, scratch)
+  local function protect(given, kind)
+    local source = core.realpath(given)
+    if source then restrict(mounts, rules, source, kind) end
+  end
+  protect(scratch.state, "hide")
+  for _, state in ipairs(host_paths.default_state()) do
+    protect(state, "hide")
+  end
+  -- The host loads these on first use, and runs the keeper for each new sandbox.
+  protect(core.directory, "read")
+  if loader.root then protect(loader.root .. "/sandbox", "read") end
+
+  for _, mount in ipairs(mounts) do
+    local git = mount.kind == "write" and core.stat(mount.source .. "/.git")
+    local names = git and (git.is_dir and GIT_FILES or { "/.git" }) or {}
+    for _, name in ipairs(names) do
+      -- A mount of its own there is how an operator allows it.
+      if showing(mounts, mount.target .. name) == mount then
+        protect(mount.source .. name, "read")
+      end
+    end
+  end
+end
+
+---A mount point cannot be renamed, but its parent can, and a new one be put in its stead. So every
+---writable directory above a restricted path becomes a mount point too.
+local function pin_parents(mounts, rule, by_target)
+  local target = path.parent(rule.target)
+  while not by_target[target] do
+    local mount, rest = showing(mounts, target)
+    if not (mount and mount.kind == "write" and rule.nested) then return end
+    by_target[target] =
+      { source = mount.source .. rest, target = target, kind = "write", nested = true }
+    target = path.parent(target)
+  end
+end
+
+---One place for each target, parents first, and each at least as strict as the rules above it.
+local function merge(mounts, rules)
+  local by_target, places = {}, {}
+  for _, mount in ipairs(mounts) do
+    by_target[mount.target] = mount
+  end
+  for _, rule in ipairs(rules) do
+    pin_parents(mounts, rule, by_target)
+  end
+  for _, rule in ipairs(rules) do
+    local present = by_target[rule.target]
+    if not present or STRICTNESS[rule.kind] > STRICTNESS[present.kind] then
+      by_target[rule.target] = rule
+    end
+  end
+  for target, place in pairs(by_target) do
+    local kind, hidden = place.kind, false
+    for _, rule in ipairs(rules) do
+      if rule.target ~= target and path.below(rule.target, target) then
+        hidden = hidden or rule.kind == "hide"
+        if kind == "write" then kind = "read" end
+      end
+    end
+    if not hidden then
+      table.insert(
+        places,
+        { source = place.source, target = target, kind = kind, nested = place.nested }
+      )
+    end
+  end
+  table.sort(places, function(a, b) return #a.target < #b.target end)
+  return places
+end
+
+---@param config table The checked options of `sandbox.open`.
+---@param scratch sandbox.Scratch
+---@return sandbox.Place[]?, sandbox.Error?
+function view.plan(config, scratch)
+  if #config.mounts + #config.paths.deny + #config.paths.read_only > MAX_PLACES then
+    return nil, errors.new("too_large", "over %d mounts and paths; name their parents", MAX_PLACES)
+  elseif scratch.workspace == scratch.state then
+    return nil, errors.new("invalid_argument", "the workspace is the state directory; pass another")
+  end
+  local mounts, err = mounted(config, scratch)
+  if not mounts then return nil, err end
+  local rules = {}
+  for kind, list in pairs { hide = config.paths.deny, read = config.paths.read_only } do
+    for _, given in ipairs(list) do
+      err = restrict_given(mounts, rules, given, kind)
+      if err then return nil, err end
+    end
+  end
+  restrict_by_default(mounts, rules, scratch)
+  return merge(mounts, rules)
+end
+
+---Whether a sandbox with these places could change what the host finds at a path.
+---@param places sandbox.Place[]
+---@param host_path string
+---@return boolean
+function view.can_write(places, host_path)
+  return host_paths.touches(host_path, function(real)
+    for _, place in ipairs(places) do
+      local rest = place.kind == "write" and path.below(place.source, real)
+      if rest and showing(places, path.join(place.target, rest)) == place then return true end
+    end
+    return false
+  end)
+end
+
+return view

@@ -1,0 +1,134 @@
+-- Internal: the places on the host that the local providers use.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local path = require "sandbox.box.path"
+
+local host_paths = {}
+
+local MAX_LINKS = 40
+
+---A path as the operator gave it, made absolute. Links in it are not resolved.
+---@param given string
+---@return string?, sandbox.Error?
+function host_paths.absolute(given) return path.resolve(core.realpath(".") or "/", given) end
+
+---@param given string
+---@param role string What the path is for.
+---@return string?, sandbox.Error?
+function host_paths.real(given, role)
+  local real, err = path.resolve("/", given)
+  if real then
+    real, err = core.realpath(given)
+  end
+  if not err then return real end
+  return nil, errors.new(err.code, "cannot use %s: %s", role, err.message)
+end
+
+---@param given string
+---@param role string
+---@return string?, sandbox.Error?
+function host_paths.directory(given, role)
+  local real, err = host_paths.real(given, role)
+  local status = real and core.stat(real)
+  if status and not status.is_dir then
+    return nil, errors.new("not_a_directory", "cannot use %s: %s is not a directory", role, given)
+  end
+  return real, err
+end
+
+---Whether `test` holds for where a path leads, or for any link that it passes on the way.
+---@param given string It need not exist.
+---@param test fun(real: string): boolean
+---@return boolean
+function host_paths.touches(given, test)
+  local at, rest, links = given:find("^/") and "/" or core.realpath(".") or "/", given, 0
+  while rest:find("[^/]") and links < MAX_LINKS do
+    local name
+    name, rest = rest:match("([^/]+)(.*)")
+    local place = path.resolve(at, name) or at
+    local target = core.readlink(place)
+    if target and test(place) then return true end
+    if target then
+      at, rest, links = target:find("^/") and "/" or at, target .. rest, links + 1
+    else
+      at = place
+    end
+  end
+  return test(at)
+end
+
+local function absolute_variable(name)
+  local value = os.getenv(name)
+  return value and value:find("^/") and value or nil
+end
+
+---Where the state directory is by default, and where it goes for a user with no writable home.
+---@return string[]
+function host_paths.default_state()
+  local home = absolute_variable("HOME")
+  local base = absolute_variable("XDG_STATE_HOME") or home and home .. "/.local/state"
+  local fallback = ("%s/agent-sandbox-%d"):format(absolute_variable("TMPDIR") or "/tmp", core.uid())
+  return base and { base .. "/agent-sandbox", fallback } or { fallback }
+end
+
+local function make_directories(directory)
+  if core.stat(directory) then return true end
+  local parent = path.parent(directory)
+  local _, err = make_directories(parent)
+  if err then return nil, err end
+  return core.mkdir(directory)
+end
+
+local function prepare_state(given)
+  local root, err = host_paths.absolute(given)
+  if not root then return nil, err end
+  local made, refusal = make_directories(root .. "/scratch")
+  if not made then return nil, refusal end
+  for _, directory in ipairs { root, root .. "/scratch" } do
+    local status = core.stat(directory)
+    if not status or status.uid ~= core.uid() or status.mode & 2 ~= 0 then
+      return nil, errors.new("permission_denied", "%s is open to another user", directory)
+    end
+  end
+  return core.realpath(root)
+end
+
+---@class sandbox.Scratch
+---@field id string
+---@field state string The state directory.
+---@field directory string For the keeper to make.
+---@field subdirectories string[]
+---@field workspace string
+
+---Chooses the directories of a new, unnamed sandbox.
+---@param config { workspace: string?, state_dir: string? }
+---@param subdirectories string[]
+---@return sandbox.Scratch?, sandbox.Error?
+function host_paths.scratch(config, subdirectories)
+  local workspace, state, err
+  if config.workspace then
+    workspace, err = host_paths.directory(config.workspace, "the workspace")
+    if not workspace then return nil, err end
+  end
+  for _, candidate in
+    ipairs(config.state_dir and { config.state_dir } or host_paths.default_state())
+  do
+    state, err = prepare_state(candidate)
+    if state then break end
+  end
+  if not state then
+    return nil, errors.new("unavailable", "no state directory: %s; pass another as state_dir", err)
+  end
+  local id = core.random_id()
+  local directory = state .. "/scratch/" .. id
+  if not workspace then table.insert(subdirectories, "workspace") end
+  return {
+    id = id,
+    state = state,
+    directory = directory,
+    subdirectories = subdirectories,
+    workspace = workspace or directory .. "/workspace",
+  }
+end
+
+return host_paths

@@ -1,0 +1,33 @@
+---@meta _
+-- Internal: what a provider gives to sandbox.box. Paths are absolute and normalised, and all
+-- arguments have been checked.
+
+---@class sandbox.Provider
+---@field name string
+---@field options sandbox.Schema Beside `provider`, `env`, `timeout` and `max_output`.
+---@field supports table<string, boolean> What is left out gives `unsupported`.
+---@field open fun(config: table): sandbox.Driver?, sandbox.Error?
+
+---@class sandbox.Job
+---@field command string
+---@field cwd string
+---@field env table<string, string>
+---@field stdin? string
+---@field timeout number
+
+---@class sandbox.Ending
+---@field exit_code? integer
+---@field timed_out? true
+
+---@class sandbox.Saver
+---@field write fun(self, bytes: string): true?, sandbox.Error?
+---@field commit fun(self): string?, sandbox.Error? Gives the path.
+---@field close fun(self) Drops what was not committed. Never yields.
+
+---@class sandbox.Driver
+---@field cwd string
+---@field execute fun(self, job: sandbox.Job, output: sandbox.Output): sandbox.Ending?, sandbox.Error?
+---@field saver fun(self): sandbox.Saver
+---@field info fun(self): table A new table each time.
+---@field can_write fun(self, host_path: string): boolean
+---@field close fun(self, failure: sandbox.Error): sandbox.Future Fails what runs. Never yields.
