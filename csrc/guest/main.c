@@ -1,10 +1,12 @@
 /* sandbox-guest: serves one host on its standard input and output. In bubblewrap it is PID 1. */
 #include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
 #include "guest/operations.h"
+#include "guest/resolve.h"
 #include "guest/runner.h"
 #include "guest/session.h"
 
@@ -36,6 +38,10 @@ int main(int argc, char **argv) {
   if (argc > 1 && strcmp(argv[1], SB_RUNNER_FLAG) == 0) sb_runner_main();
 
   sb_close_from(STDERR_FILENO + 1);
+  if (argc > 2 && strcmp(argv[1], SB_ROOT_FLAG) == 0 && !sb_confine(argv[2])) {
+    perror(argv[2]);
+    return 1;
+  }
   signal(SIGCHLD, SIG_IGN); /* the kernel then reaps runners and orphans */
   sb_session_serve(STDIN_FILENO, STDOUT_FILENO, operate);
 }
