@@ -14,9 +14,13 @@ STATIC := $(if $(SANITIZE),,-static-pie)
 
 objects = $(patsubst csrc/%.c,$(BUILD)/obj/%.o,$(wildcard csrc/$(1)/*.c))
 
+# Installs groups of rockspec/packages.txt, unless SETUP=no. The build follows in a second make.
+set_up = $(if $(filter no,$(SETUP)),true,rockspec/setup.sh $(1))
+AGAIN = $(MAKE) --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-j"$$(nproc)")
+
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: help build test lint format clean
+.PHONY: help build test specs lint format clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 12
@@ -74,7 +78,11 @@ $(BUILD)/hosts/%: spec/hosts/%.c
 	@mkdir -p $(@D)
 	$(COMPILE) $< $(LDFLAGS) $(LUA_LIBS) -o $@
 
-test: build $(HOSTS) ## Run the specs (SPEC=spec/x_spec.lua picks some)
+test: ## Install what is missing, then run the specs (SPEC=spec/x_spec.lua picks some)
+	@$(call set_up,build rock demo test)
+	+@$(AGAIN) specs
+
+specs: build $(HOSTS)
 	@$(IN_TREE) $(BUILD)/hosts/lua spec/support/busted.lua $(SPEC)
 
 C_FILES = $(shell find $(wildcard csrc spec examples) -name '*.[ch]')
