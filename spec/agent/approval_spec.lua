@@ -131,6 +131,15 @@ for _, kind in ipairs { "in memory", "in SQLite" } do
       assert.matches("^Error %(blocked%)", results(run)[2])
     end)
 
+    it("warns of a listed name that is no tool", function()
+      local listen, _, joined = support.listen()
+      start({}, { approval { tools = { noet = true, execute = true } } }, { on_event = listen })
+      assert.equal(
+        "approval lists noet, which is no tool; did you mean note?",
+        joined("notice", "message")
+      )
+    end)
+
     it("takes one decision for all who ask before the call runs", function()
       local ask = approval { tools = { note = true } }
       local agent, run = start({ calls("note", {}) }, { ask, ask })

@@ -28,9 +28,14 @@ local calls = {}
 local ARGUMENTS_GONE = "not run: its arguments held masked text, and the real text was known only "
   .. "to the process that received the call; make the call again"
 
+-- Whether the tool was started and its result never recorded.
+local function interrupted(entry)
+  return entry.started > 0 and not (entry.journal and entry.journal["run " .. entry.started])
+end
+
 local function attempt(run, entry, held)
   if entry.invalid then return result.failure("invalid_argument", entry.invalid) end
-  if entry.started > 0 and not entry.journal then return chain.unknown_outcome() end
+  if interrupted(entry) then return chain.unknown_outcome() end
   local args, refusal = entry.args, nil
   if entry.masked then args = run.unmasked[entry.masked] end
   if not args then refusal = result.failure("blocked", ARGUMENTS_GONE) end
@@ -52,7 +57,9 @@ local function resolve(run, entry)
       return outcome
     end
   end
-  return entry.started > 0 and chain.unknown_outcome() or run:not_run()
+  if interrupted(entry) then return chain.unknown_outcome() end
+  if entry.started == 0 then return run:not_run() end
+  return result.failure("cancelled", "the call ran, but the run ended before it was reviewed")
 end
 
 local function answer(run, entry, outcome)

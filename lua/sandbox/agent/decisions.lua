@@ -11,6 +11,7 @@ decisions.TIMED_OUT = { type = "reject", message = "nobody decided in time", by 
 
 local TYPE =
   { type = "string", required = true, one_of = { "approve", "edit", "reject", "respond" } }
+local NONE = {}
 local TEXT = { type = "string" }
 local SHAPES = {
   approve = { type = TYPE, by = TEXT },
@@ -46,11 +47,8 @@ function decisions.expired(question) return core.time() >= (question.expires_at 
 function decisions.open(thread)
   local open = {}
   for _, entry in ipairs(thread.calls) do
-    local questions = entry.questions
-    for i = 1, questions and #questions or 0 do
-      if not questions[i].decision then
-        open[#open + 1] = { entry = entry, question = questions[i] }
-      end
+    for _, question in ipairs(entry.questions or NONE) do
+      if not question.decision then table.insert(open, { entry = entry, question = question }) end
     end
   end
   return open
@@ -95,8 +93,8 @@ function decisions.match(thread, given)
     if given[id] ~= nil then
       local fault = decisions.fault(given[id])
       if fault then return decisions.refuse(thread.id, ("for %s, %s"):format(id, fault)) end
-      item.decision = decisions.expired(item.question) and decisions.TIMED_OUT or given[id]
-      decided[#decided + 1] = item
+      local decision = decisions.expired(item.question) and decisions.TIMED_OUT or given[id]
+      decided[#decided + 1] = { question = item.question, decision = decision }
     end
   end
   for id in pairs(given) do

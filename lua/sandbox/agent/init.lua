@@ -101,13 +101,15 @@ function Agent:equip(run)
   return self:check_store(backend)
 end
 
+---Calls a method of the store, unless the sandbox can write it.
 ---@private
----@param id string
----@return sandbox.agent.Thread?, sandbox.Error?
-function Agent:claim(id)
+---@param method string
+---@param id? string
+---@return any, sandbox.Error?
+function Agent:use_store(method, id)
   local ok, err = self:check_store(self.backend)
   if not ok then return nil, err end
-  return self.store:claim(id)
+  return self.store[method](self.store, id)
 end
 
 local function waits(thread)
@@ -127,7 +129,7 @@ function Agent:run(prompt, given)
   local id = given.thread or core.random_id()
   check_thread("agent:run", id)
   local _ <close> = scheduler.operation()
-  local thread <close>, unclaimed = self:claim(id)
+  local thread <close>, unclaimed = self:use_store("claim", id)
   if not thread then return nil, unclaimed end
   if waits(thread) then
     return nil, errors.new("thread_busy", "thread %s waits for a decision; use agent:resume", id)
@@ -148,7 +150,7 @@ end
 function Agent:claim_to_resume(id)
   local deadline = core.now() + RESUME_PATIENCE
   while true do
-    local thread, err = self:claim(id)
+    local thread, err = self:use_store("claim", id)
     if thread or assert(err).code ~= "thread_busy" then return thread, err end
     if core.now() > deadline or not (self.store:waiting(id) or {})[1] then
       return decisions.refuse(id, "it is running")
@@ -184,7 +186,7 @@ end
 ---@return sandbox.Pending[]?, sandbox.Error?
 function Agent:pending(id)
   if id ~= nil then check_thread("agent:pending", id) end
-  local threads, err = self.store:waiting(id)
+  local threads, err = self:use_store("waiting", id)
   if not threads then return nil, err end
   local pending = {}
   for _, thread in ipairs(threads) do
@@ -199,16 +201,21 @@ end
 
 ---Every thread, sorted by id.
 ---@return sandbox.ThreadInfo[]?, sandbox.Error?
-function Agent:threads() return self.store:list() end
+function Agent:threads() return self:use_store("list") end
 
 ---Removes a thread, with its questions and its state. One that is running is `thread_busy`.
 ---@param id string
 ---@return true?, sandbox.Error?
 function Agent:forget(id)
   check_thread("agent:forget", id)
-  local ok, err = self.store:forget(id)
+  local ok, err = self:use_store("forget", id)
   if ok then self.unmasked[id] = nil end
   return ok, err
 end
+
+---Lets go of the thread store's file, which the next call would open again. Never waits. A store
+---that a run is using stays open.
+function Agent:close() self.store:close() end
+Agent.__close = Agent.close
 
 return Agent

@@ -67,7 +67,7 @@ function loop.drive(run)
     messages = table.move(thread.messages, 1, #thread.messages, 1, {}),
     usage = run.usage,
     pending = pending,
-    reason = run.reason,
+    reason = status == "stopped" and run.reason or nil,
     backend = run.backend,
   }
 end

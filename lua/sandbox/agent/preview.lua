@@ -1,5 +1,6 @@
 -- Internal: the patch that a write_file or edit_file call would make, for a reviewer to read.
 local diff = require "sandbox.diff"
+local path = require "sandbox.box.path"
 
 local preview = {}
 
@@ -50,7 +51,7 @@ function preview.details(call)
   if not ((is_write or is_edit) and context.backend and type(args.file_path) == "string") then
     return nil
   end
-  local file = require("sandbox.box.path").resolve(context.backend.cwd, args.file_path)
+  local file = path.resolve(context.backend.cwd, args.file_path)
   if not file then return nil end
   local old, new, note = texts(call, file)
   -- Filtered before the comparison, which would cut a secret of several lines out of its context.

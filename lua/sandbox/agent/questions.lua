@@ -158,7 +158,7 @@ function questions.ask(pass, request)
   if question == asked then record(pass, question, request) end
   local decision = question.decision
   if decision and decision.type ~= "edit" and not run.failure then return verdict(decision) end
-  pass.halt = questions.waiting()
+  pass.halt = run:halted() and run:not_run() or questions.waiting()
   if decision then pass.halt = result.failure("rejected", "a reviewer replaced this call") end
   return pass.halt
 end

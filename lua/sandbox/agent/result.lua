@@ -40,7 +40,7 @@ function result.is(value) return getmetatable(value) == Result end
 function result.from_hook(given, err)
   if not given and err ~= nil then return result.from_error(err, "blocked") end
   local content = type(given) == "table" and (given.content or "")
-  if errors.is(content) then content = content.message end
+  if errors.is(content) then content = tostring(content) end
   if type(content) ~= "string" or errors.is(given) then
     return result.failure("blocked", "a policy returned no { content = TEXT } for this call")
   end

@@ -12,12 +12,37 @@ local SCHEMA = {
   timeout = { type = "number", min = 0 },
 }
 
+local SOMETIMES_OFFERED = { execute = true, delete = true }
+
+-- A misspelt name would leave the real tool unguarded, and nothing else would show it.
+local function warn_of_unknown(listed, request)
+  local offered = {}
+  for _, tool in ipairs(request.tools) do
+    offered[tool.name] = true
+  end
+  for name in pairs(listed) do
+    if not offered[name] and not SOMETIMES_OFFERED[name] then
+      local message = "approval lists %s, which is no tool; did you mean %s?"
+      message = message:format(name, options.nearest(name, offered))
+      request.context.emit { type = "notice", message = message }
+    end
+  end
+end
+
 ---@param given sandbox.ApprovalOptions
 ---@return sandbox.Middleware
 return function(given)
   local config = options.check("approval", given, SCHEMA)
   return {
     name = "approval",
+    model = function(request, proceed)
+      local run = request.context.run
+      if not run[config] and request.tools[1] then
+        run[config] = true
+        warn_of_unknown(config.tools, request)
+      end
+      return proceed(request)
+    end,
     tool = function(call, proceed)
       local asks, reason = config.tools[call.name], nil
       if type(asks) == "function" then

@@ -60,6 +60,8 @@ function Store:forget(id)
   return true
 end
 
+function Store:close() end
+
 function Store:state(id) return State.new(self, id) end
 
 function Store:read_state(id, key) return self.threads[id] and self.threads[id].values[key] end

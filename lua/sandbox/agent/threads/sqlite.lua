@@ -238,6 +238,12 @@ function Store:forget(id)
   return deleted and true, failure
 end
 
+function Store:close()
+  if not self.database or next(self.claimed) then return end
+  self.database:close()
+  self.database = nil
+end
+
 function Store:state(id) return State.new(self, id) end
 
 function Store:read_state(id, key)
@@ -247,6 +253,8 @@ function Store:read_state(id, key)
 end
 
 function Store:write_state(id, key, stored)
+  local database, unopened = self:connect()
+  if not database then return nil, unopened end
   local name, thread = sqlite.blob(key), self.claimed[id]
   local sql = "REPLACE INTO thread_state VALUES (?, ?, ?, ?)"
   local statements = {
@@ -255,7 +263,7 @@ function Store:write_state(id, key, stored)
     -- A value may come from a model call, such as a summary, and that call then counts.
     thread and { "UPDATE threads SET turn = max(turn, ?) WHERE id = ?", thread.turn, id },
   }
-  local saved, err = self.database:batch(statements)
+  local saved, err = database:batch(statements)
   if err and err.code == "conflict" then return State.forgotten(id) end
   return saved and true, err
 end

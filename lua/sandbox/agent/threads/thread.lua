@@ -24,6 +24,7 @@ local errors = require "sandbox.errors"
 ---@field list fun(self): sandbox.ThreadInfo[]?, sandbox.Error?
 ---@field forget fun(self, id: string): true?, sandbox.Error?
 ---@field state fun(self, id: string): sandbox.State
+---@field close fun(self)
 
 local Thread = { __close = function(self) self.store:release(self) end }
 

@@ -1,10 +1,9 @@
 -- Internal: the write_file, edit_file and delete tools.
+local path = require "sandbox.box.path"
 
 local STRING = { type = "string" }
 
-local function absolute(backend, given)
-  return require("sandbox.box.path").resolve(backend.cwd, given) or given
-end
+local function absolute(backend, given) return path.resolve(backend.cwd, given) or given end
 
 ---@type table<string, sandbox.agent.Builtin>
 local change = {}
