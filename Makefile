@@ -20,7 +20,7 @@ AGAIN = $(MAKE) --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-
 
 .DEFAULT_GOAL := build
 .DELETE_ON_ERROR:
-.PHONY: help build test specs lint format clean
+.PHONY: help build test bench specs lint format clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 12
@@ -84,6 +84,13 @@ test: ## Install what is missing, then run the specs (SPEC=spec/x_spec.lua picks
 
 specs: build $(HOSTS)
 	@$(IN_TREE) $(BUILD)/hosts/lua spec/support/busted.lua $(SPEC)
+
+$(BUILD)/lib/bench_native.so: spec/bench/native.c
+	@mkdir -p $(@D)
+	$(COMPILE) -fPIC -shared $< $(LDFLAGS) -o $@
+
+bench: build $(HOSTS) $(BUILD)/lib/bench_native.so ## Measure against the baselines (BENCH=open picks some)
+	@$(IN_TREE) $(BUILD)/hosts/lua spec/bench/init.lua $(BENCH)
 
 C_FILES = $(shell find $(wildcard csrc spec examples) -name '*.[ch]')
 LUA_DIRS = $(wildcard lua spec examples)

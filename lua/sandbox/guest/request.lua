@@ -61,7 +61,7 @@ function Request.start(channel, id, arguments)
   return request
 end
 
--- What the channel calls ---------------------------------------------------------------------------
+-- What the channel calls --------------------------------------------------------------------------
 
 ---@param result? string
 ---@param failure? sandbox.Error
@@ -129,7 +129,7 @@ function Request:on_end(payload)
   return true
 end
 
--- Waiting ------------------------------------------------------------------------------------------
+-- Waiting -----------------------------------------------------------------------------------------
 
 ---Waits a tick at most. Time counts only a tick at once, so a paused host blames no guest.
 ---@private
@@ -155,7 +155,7 @@ function Request:await()
   return true
 end
 
--- Input --------------------------------------------------------------------------------------------
+-- Input -------------------------------------------------------------------------------------------
 
 ---@private
 function Request:pump()
@@ -199,7 +199,7 @@ function Request:write(bytes)
   return true
 end
 
--- Output -------------------------------------------------------------------------------------------
+-- Output ------------------------------------------------------------------------------------------
 
 ---The next piece of output. After the last it gives nil, with the error if the operation failed.
 ---@return string?, sandbox.Error?

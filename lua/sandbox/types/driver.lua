@@ -26,7 +26,7 @@
 
 ---@class sandbox.Driver
 ---@field cwd string
----@field execute fun(self, job: sandbox.Job, output: sandbox.Output): sandbox.Ending?, sandbox.Error?
+---@field execute fun(self, job: sandbox.Job, out: sandbox.Output): sandbox.Ending?, sandbox.Error?
 ---@field saver fun(self): sandbox.Saver
 ---@field info fun(self): table A new table each time.
 ---@field can_write fun(self, host_path: string): boolean

@@ -1,0 +1,57 @@
+-- What the benchmarks share. Each ends with `measure.finish()`.
+require "sandbox"
+local core = require "sandbox.core"
+local native = require "bench_native"
+
+local measure = { now = core.now, thread_time = native.thread_time }
+
+local ENVIRONMENT = { "PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/", "LANG=C.UTF-8", "TERM=dumb" }
+local all_met = true
+
+-- posix_spawn and waitpid. With `capture` the output is read from a pipe, and its size returned.
+function measure.spawn(arguments, capture, descriptors)
+  local size, status = native.run(arguments, ENVIRONMENT, descriptors or {}, capture)
+  assert(status == 0, arguments[1] .. " failed")
+  return size
+end
+
+function measure.percentile(samples, fraction)
+  table.sort(samples)
+  return samples[math.max(1, math.ceil(#samples * fraction))]
+end
+
+function measure.time(work, ...)
+  local started = core.now()
+  work(...)
+  return core.now() - started
+end
+
+-- The medians of two functions that each return their own duration. They take turns, after a round
+-- to warm up, so that a change in the machine's load falls on both.
+function measure.race(rounds, ours, baseline)
+  local our_times, their_times = {}, {}
+  for round = 0, rounds do
+    our_times[math.max(round, 1)], their_times[math.max(round, 1)] = ours(), baseline()
+  end
+  return measure.percentile(our_times, 0.5), measure.percentile(their_times, 0.5)
+end
+
+-- One line of the report.
+function measure.report(name, figures, target, met)
+  all_met = all_met and met
+  print(("%-24s %-62s %-14s %s"):format(name, figures, target, met and "met" or "MISSED"))
+end
+
+function measure.report_ratio(name, ours, baseline_name, baseline, limit)
+  local figures = ("%.2f ms, %s %.2f ms: %.2fx"):format(
+    ours * 1e3,
+    baseline_name,
+    baseline * 1e3,
+    ours / baseline
+  )
+  measure.report(name, figures, ("<= %gx"):format(limit), ours <= baseline * limit)
+end
+
+function measure.finish() os.exit(all_met, true) end
+
+return measure

@@ -1,0 +1,45 @@
+-- A new sandbox and its first command, beside one bwrap with the same flags that runs that command.
+local host = require "spec.support.host"
+local measure = require "spec.bench.measure"
+local sandbox = require "sandbox"
+local launch = require "sandbox.providers.bubblewrap.launch"
+local view = require "sandbox.providers.bubblewrap.view"
+
+local function open_and_run()
+  local started = measure.now()
+  local box = assert(sandbox.open())
+  assert(box:execute("true").exit_code == 0)
+  local elapsed = measure.now() - started
+  box:close()
+  return elapsed
+end
+
+local scratch = host.directory()
+host.run("cd %s && mkdir home tmp shm workspace", scratch.path)
+local places = assert(
+  view.plan(
+    { mounts = {}, paths = { deny = {}, read_only = {} } },
+    { directory = scratch.path, workspace = scratch / "workspace", state = scratch / "state" }
+  )
+)
+
+local function bare_bwrap()
+  local line, descriptors = assert(launch.command_line(places))
+  table.move({ "/bin/bash", "-c", "true" }, 1, 3, #line + 1, line)
+  local numbers = {}
+  for i, descriptor in ipairs(descriptors) do
+    numbers[i] = descriptor:fileno()
+  end
+  local elapsed = measure.time(measure.spawn, line, false, numbers)
+  for _, descriptor in ipairs(descriptors) do
+    descriptor:close()
+  end
+  return elapsed
+end
+
+do
+  local _ <close> = scratch
+  local ours, bare = measure.race(200, open_and_run, bare_bwrap)
+  measure.report_ratio("open + first command", ours, "bwrap", bare, 1.5)
+end
+measure.finish()

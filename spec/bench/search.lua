@@ -1,0 +1,30 @@
+-- grep and glob over /usr/include, beside ripgrep doing the same on the host.
+local host = require "spec.support.host"
+local measure = require "spec.bench.measure"
+local sandbox = require "sandbox"
+
+local ROOT = "/usr/include"
+local box = assert(sandbox.open())
+
+local function compare(name, search, arguments)
+  local line = { "rg", "--no-config", "--no-ignore", "--hidden", table.unpack(arguments) }
+  table.insert(line, ROOT)
+  local counted = host.run(("%s "):rep(#line) .. "| wc -l", table.unpack(line))
+  local ours, theirs = measure.race(21, function()
+    return measure.time(function() assert(#search() == tonumber(counted), "ripgrep disagrees") end)
+  end, function() return measure.time(measure.spawn, line, true) end)
+  measure.report_ratio(("%s (%d)"):format(name, counted), ours, "ripgrep", theirs, 1.5)
+end
+
+for name, text in pairs { rare = "pthread_mutex_lock", common = "unsigned long" } do
+  compare(
+    "grep, " .. name,
+    function() return assert(box:grep(text, { path = ROOT })).matches end,
+    { "--line-number", "--fixed-strings", text }
+  )
+end
+compare("glob", function()
+  local files = assert(box:glob("*.h", { path = ROOT })).paths
+  return files
+end, { "--files", "--glob", "*.h" })
+measure.finish()

@@ -1,0 +1,39 @@
+-- The cost of sandbox.step to a frame, while 50 sandboxes flood their on_output callbacks.
+local measure = require "spec.bench.measure"
+local sandbox = require "sandbox"
+
+local SANDBOXES, SECONDS = 50, 5
+
+local received, tasks = {}, {}
+for i = 1, SANDBOXES do
+  local box = assert(sandbox.open())
+  received[i] = 0
+  local function count(chunk) received[i] = received[i] + #chunk end
+  tasks[i] = sandbox.spawn(box.execute, box, "yes", { on_output = count })
+end
+
+local costs, started = {}, measure.now()
+while measure.now() - started < SECONDS do
+  local before = measure.thread_time()
+  sandbox.step()
+  costs[#costs + 1] = measure.thread_time() - before
+end
+local elapsed, total = measure.now() - started, 0
+for i, task in ipairs(tasks) do
+  assert(received[i] > 0 and not task:done(), "a sandbox was not flooding")
+  total = total + received[i]
+  task:cancel()
+end
+
+local median, p99 = measure.percentile(costs, 0.5), measure.percentile(costs, 0.99)
+measure.report(
+  "step, 50 floods",
+  ("CPU p99 %.2f ms, p50 %.2f ms, at %.0f MB/s"):format(
+    p99 * 1e3,
+    median * 1e3,
+    total / elapsed / 1e6
+  ),
+  "p99 < 1 ms",
+  p99 < 0.001
+)
+measure.finish()
