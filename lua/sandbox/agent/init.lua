@@ -18,6 +18,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 ---@field max_steps integer
 ---@field hooks table<string, function[]>
 ---@field rewrites boolean Whether a `model` hook of the operator's may change requests and replies.
+---@field summarizes boolean Whether the first `model` hook is the default summariser.
 ---@field unmasked table<string, table> By thread, the real arguments of masked calls that wait.
 ---@field private store sandbox.agent.Store
 ---@field private backend? table
@@ -53,7 +54,8 @@ function Agent.new(given)
   local config = configure(given)
   local model = models.resolve(config.model)
   local rewrites = config.hooks.model[1] ~= nil
-  if summarizes(config, model) then
+  local by_default = summarizes(config, model) and true or false
+  if by_default then
     table.insert(config.hooks.model, 1, require("sandbox.middleware.summarize")().model)
   end
   local store = config.store and "sandbox.agent.threads.sqlite" or "sandbox.agent.threads.memory"
@@ -63,6 +65,7 @@ function Agent.new(given)
     max_steps = config.max_steps,
     hooks = config.hooks,
     rewrites = rewrites,
+    summarizes = by_default,
     unmasked = {},
     store = require(store).new(config.store),
     backend = config.backend,

@@ -3,6 +3,7 @@ local calls = require "sandbox.agent.calls"
 local decisions = require "sandbox.agent.decisions"
 local reply = require "sandbox.agent.reply"
 local scheduler = require "sandbox.runtime.scheduler"
+local values = require "sandbox.agent.values"
 
 local loop = {}
 
@@ -64,7 +65,7 @@ function loop.drive(run)
     status = status,
     thread = thread.id,
     text = text,
-    messages = table.move(thread.messages, 1, #thread.messages, 1, {}),
+    messages = values.list(thread.messages),
     usage = run.usage,
     pending = pending,
     reason = status == "stopped" and run.reason or nil,

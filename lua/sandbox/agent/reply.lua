@@ -72,7 +72,13 @@ local function from_hook(given)
 end
 
 local function enter(step, request, depth)
-  local hook = step.run.agent.hooks.model[depth]
+  local run = step.run
+  local hook = run.agent.hooks.model[depth]
+  -- Others may keep or change the list. The default summariser does neither, and copying after it
+  -- bounds a step's cost by the context window instead of by the thread.
+  if request.messages == run.history and not (depth == 1 and run.agent.summarizes) then
+    request.messages = values.list(run.history)
+  end
   if not hook then return complete(step, request) end
   return hook(request, function(passed)
     options.argument("proceed", "the request", passed, "table")
@@ -85,8 +91,8 @@ end
 local function fetch(step)
   local run = step.run
   local given, err = enter(step, {
-    messages = values.prepend(run.system, run.thread.messages),
-    tools = { table.unpack(run.offered) },
+    messages = run.history,
+    tools = values.list(run.offered),
     context = run.context,
   }, 1)
   if run.reason and (type(given) ~= "table" or given.is_error) then return nil end

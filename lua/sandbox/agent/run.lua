@@ -18,7 +18,7 @@ local values = require "sandbox.agent.values"
 ---@field backend? sandbox.Box
 ---@field tools sandbox.agent.Toolbox
 ---@field offered sandbox.ToolSpec[]
----@field system sandbox.Message
+---@field history sandbox.Message[] The system prompt, and then the thread's messages.
 ---@field usage sandbox.Usage
 ---@field listening boolean
 ---@field on_event? fun(event: sandbox.Event)
@@ -28,6 +28,7 @@ local values = require "sandbox.agent.values"
 ---@field announced table<string, true>
 ---@field reason? string Set by `context.stop`.
 ---@field failure? sandbox.Error
+---@field unsaved? boolean A save has failed, so no later one may follow.
 ---@field fault? { [1]: any } What `on_event` raised.
 ---@field was_cancelled? boolean
 local Run = {}
@@ -89,8 +90,8 @@ function Run:equip(backend, tools)
     self.offered[i].description = tool.description and self.filter:shown(tool.description)
   end
   local prompt = self.filter:shown(self.agent.system or default_prompt(backend))
-  self.system = { role = "system", content = prompt }
-  self.filtered[self.system] = prompt
+  local system, messages = { role = "system", content = prompt }, self.thread.messages
+  self.history, self.filtered[system] = table.move(messages, 1, #messages, 2, { system }), prompt
 end
 
 ---@param event table Already filtered.
@@ -132,7 +133,10 @@ function Run:mask(args)
 end
 
 ---@param message sandbox.Message
-function Run:append(message) table.insert(self.thread.messages, message) end
+function Run:append(message)
+  table.insert(self.thread.messages, message)
+  table.insert(self.history, message)
+end
 
 ---Stores the thread as it is now. A failure ends the run.
 ---@param status? string How the run ended.

@@ -41,13 +41,11 @@ function values.shallow(fields)
   return made
 end
 
----A new list of `first` and then the items of `rest`.
----@param first any
----@param rest any[]
+---A new list with the same items.
+---@param items any[]
 ---@return any[]
-function values.prepend(first, rest)
-  if #rest < UNPACK_LIMIT then return { first, table.unpack(rest) } end
-  return table.move(rest, 1, #rest, 2, { first })
+function values.list(items)
+  return #items < UNPACK_LIMIT and { table.unpack(items) } or table.move(items, 1, #items, 1, {})
 end
 
 return values
