@@ -16,6 +16,7 @@ static const struct {
 } operations[] = {
     {"execute", sb_op_execute},
     {"save", sb_op_save},
+    {"search", sb_op_search},
 };
 
 static void operate(SbRequest *request) {

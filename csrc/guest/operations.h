@@ -6,5 +6,6 @@
 
 void sb_op_execute(SbRequest *request);
 void sb_op_save(SbRequest *request);
+void sb_op_search(SbRequest *request);
 
 #endif

@@ -109,7 +109,7 @@ static int add_missing_names(Walk *walk) {
   return ENOENT;
 }
 
-static bool is_procfs(int fd) {
+bool sb_is_procfs(int fd) {
   struct statfs system;
   return fstatfs(fd, &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
 }
@@ -128,7 +128,7 @@ static int step(Walk *walk, bool *done) {
   struct stat status;
   if (fstat(next, &status) != 0) return errno;
   /* There the guest would reach its own memory and descriptors, which commands cannot. */
-  if (status.st_dev != place->status.st_dev && is_procfs(next)) return SB_ON_PROCFS;
+  if (status.st_dev != place->status.st_dev && sb_is_procfs(next)) return SB_ON_PROCFS;
   if (S_ISLNK(status.st_mode) && !(last && walk->flags & SB_KEEP_LAST)) return follow(walk, next);
   if (*walk->rest && !S_ISDIR(status.st_mode)) return ENOTDIR;
   place->status = status;

@@ -46,6 +46,8 @@ int sb_place_open(SbPlace *place, int flags, int *fd);
 
 void sb_place_close(SbPlace *place);
 
+bool sb_is_procfs(int fd);
+
 /* sb_request_fail_errno for all the failures above. Returns whether `failure` was 0. */
 bool sb_path_check(SbRequest *request, int failure, const char *action, const char *path);
 

@@ -3,6 +3,7 @@
 local errors = require "sandbox.errors"
 local execute = require "sandbox.box.execute"
 local scheduler = require "sandbox.runtime.scheduler"
+local search = require "sandbox.box.search"
 
 ---@class sandbox.Supports
 ---@field execute boolean
@@ -61,6 +62,8 @@ end
 
 Box.execute = operation(execute.run, "execute")
 Box.save_output = operation(execute.save_output)
+Box.glob = operation(search.glob)
+Box.grep = operation(search.grep)
 
 ---@class sandbox.Info
 ---@field provider string

@@ -22,6 +22,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 local Guest = {
   execute = commands.execute,
   saver = commands.saver,
+  search = require "sandbox.guest.search",
 }
 Guest.__index = Guest
 
