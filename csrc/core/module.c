@@ -10,6 +10,8 @@ SB_EXPORT int luaopen_sandbox_core(lua_State *L) {
   sb_host_register(L);
   sb_search_register(L);
   sb_text_register(L);
+  sb_content_register(L);
+  sb_host_file_register(L);
   sb_process_register(L);
   sb_window_register(L);
   sb_wire_register(L);

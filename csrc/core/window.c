@@ -32,6 +32,11 @@ static int window_write(lua_State *L) {
   return 0;
 }
 
+static int window_skip(lua_State *L) { /* (size): counts bytes that were left out beforehand */
+  ((Window *)luaL_checkudata(L, 1, WINDOW_TYPE))->total += luaL_checkinteger(L, 2);
+  return 0;
+}
+
 static int window_total(lua_State *L) {
   lua_pushinteger(L, ((Window *)luaL_checkudata(L, 1, WINDOW_TYPE))->total);
   return 1;
@@ -73,8 +78,11 @@ static int window_new(lua_State *L) { /* (limit) */
 }
 
 void sb_window_register(lua_State *L) {
-  static const luaL_Reg methods[] = {
-      {"write", window_write}, {"total", window_total}, {"text", window_text}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {{"write", window_write},
+                                     {"skip", window_skip},
+                                     {"total", window_total},
+                                     {"text", window_text},
+                                     {NULL, NULL}};
   static const luaL_Reg functions[] = {{"window", window_new}, {NULL, NULL}};
   sb_define_type(L, WINDOW_TYPE, methods, window_close);
   luaL_setfuncs(L, functions, 0);

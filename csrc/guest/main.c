@@ -14,8 +14,9 @@ static const struct {
   const char *name;
   void (*run)(SbRequest *request);
 } operations[] = {
-    {"execute", sb_op_execute},
-    {"save", sb_op_save},
+    {"execute", sb_op_execute}, {"delete", sb_op_delete}, {"edit", sb_op_edit},
+    {"ls", sb_op_ls},           {"read", sb_op_read},     {"read_page", sb_op_read_page},
+    {"stat", sb_op_stat},       {"write", sb_op_write},   {"save", sb_op_save},
     {"search", sb_op_search},
 };
 

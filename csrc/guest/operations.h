@@ -5,6 +5,13 @@
 #include "guest/request.h"
 
 void sb_op_execute(SbRequest *request);
+void sb_op_delete(SbRequest *request);
+void sb_op_edit(SbRequest *request);
+void sb_op_ls(SbRequest *request);
+void sb_op_read(SbRequest *request);
+void sb_op_read_page(SbRequest *request);
+void sb_op_stat(SbRequest *request);
+void sb_op_write(SbRequest *request);
 void sb_op_save(SbRequest *request);
 void sb_op_search(SbRequest *request);
 

@@ -2,8 +2,10 @@
 -- and leaves the rest to a provider's driver.
 local errors = require "sandbox.errors"
 local execute = require "sandbox.box.execute"
+local files = require "sandbox.box.files"
 local scheduler = require "sandbox.runtime.scheduler"
 local search = require "sandbox.box.search"
+local transfer = require "sandbox.box.transfer"
 
 ---@class sandbox.Supports
 ---@field execute boolean
@@ -64,6 +66,14 @@ Box.execute = operation(execute.run, "execute")
 Box.save_output = operation(execute.save_output)
 Box.glob = operation(search.glob)
 Box.grep = operation(search.grep)
+Box.ls = operation(files.ls)
+Box.stat = operation(files.stat)
+Box.read_file = operation(files.read)
+Box.write_file = operation(files.write)
+Box.edit_file = operation(files.edit)
+Box.delete = operation(files.delete, "delete")
+Box.upload_files = operation(transfer.upload)
+Box.download_files = operation(transfer.download)
 
 ---@class sandbox.Info
 ---@field provider string

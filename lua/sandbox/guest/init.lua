@@ -4,6 +4,7 @@ local Keeper = require "sandbox.guest.keeper"
 local commands = require "sandbox.guest.commands"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
+local files = require "sandbox.guest.files"
 local scheduler = require "sandbox.runtime.scheduler"
 
 ---@class sandbox.GuestSettings
@@ -23,6 +24,13 @@ local Guest = {
   execute = commands.execute,
   saver = commands.saver,
   search = require "sandbox.guest.search",
+  ls = files.ls,
+  stat = files.stat,
+  reader = files.reader,
+  read_page = files.read_page,
+  writer = files.writer,
+  edit = files.edit,
+  delete = files.delete,
 }
 Guest.__index = Guest
 

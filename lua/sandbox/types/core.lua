@@ -103,6 +103,7 @@ function core.seccomp_program() end
 
 ---@class sandbox.core.Window
 ---@field write fun(self, bytes: string)
+---@field skip fun(self, size: integer) Counts bytes that were left out beforehand.
 ---@field total fun(self): integer
 ---@field text fun(self): string Everything, or the head and the tail around a marker.
 ---@field close fun(self)

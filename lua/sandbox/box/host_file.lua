@@ -1,0 +1,81 @@
+-- Internal: a file of the host as a reader or a writer, served by a worker thread.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local host_paths = require "sandbox.providers.host_paths"
+local path = require "sandbox.box.path"
+local scheduler = require "sandbox.runtime.scheduler"
+local worker = require "sandbox.runtime.worker"
+
+---@class sandbox.HostFile: sandbox.Reader, sandbox.Writer
+---@field private file sandbox.core.HostFile
+---@field private bell sandbox.core.Descriptor
+local HostFile = {}
+HostFile.__index = HostFile
+
+local MAX_LINKS = 40
+
+---Follows the links that the sandbox cannot have made. The worker then follows none at all, so one
+---that is planted after this look is refused too.
+---@param box sandbox.Box
+---@param given string
+---@return string? real, sandbox.Error?
+function HostFile.locate(box, given)
+  local valid, invalid = path.resolve("/", given)
+  if not valid then return nil, invalid end
+  local real, steps = nil, 0
+  local planted = host_paths.touches(given, function(place)
+    real, steps = place, steps + 1
+    return core.readlink(place) ~= nil and box:can_write(path.parent(place))
+  end)
+  if planted then
+    local message = "cannot use the host file %s: the sandbox may have made the link %s"
+    return nil, errors.new("permission_denied", message, given, real)
+  elseif steps > MAX_LINKS then
+    return nil, errors.new("invalid_path", "cannot use the host file %s: its links loop", given)
+  end
+  return real
+end
+
+---@param real string As `locate` gives it.
+---@return sandbox.HostFile?, sandbox.Error?
+function HostFile.open(real)
+  local bell, err = core.bell()
+  if not bell then return nil, err end
+  local file, failure = core.host_file(real, bell:fileno())
+  if file then return setmetatable({ file = file, bell = bell }, HostFile) end
+  bell:close()
+  return nil, failure
+end
+
+---@private
+---@return string?, sandbox.Error?
+function HostFile:run(job, bytes)
+  scheduler.breathe()
+  self.file[job](self.file, bytes)
+  local done, err = worker.await(self.bell)
+  if not done then return nil, err end
+  return self.file:finish()
+end
+
+function HostFile:read()
+  local chunk, err = self:run("read")
+  return chunk ~= "" and chunk or nil, err
+end
+
+function HostFile:write(bytes)
+  local done, err = self:run("write", bytes)
+  return done and true, err
+end
+
+function HostFile:commit()
+  local done, err = self:run("commit")
+  return done and true, err
+end
+
+function HostFile:close()
+  self.file:close()
+  scheduler.close(self.bell)
+end
+HostFile.__close = HostFile.close
+
+return HostFile
