@@ -13,7 +13,7 @@ local LONGEST_LINE = text.PAGE_LIMIT - 700
 local function layout(content, offset)
   local labels, rows, lines, characters, width, cut = {}, {}, 0, 0, 0, false
   local at = 1
-  while at <= #content do
+  while at <= #content and not cut do
     local ending = content:find("\n", at, true) or #content + 1
     local line = content:sub(at, ending - (content:byte(ending - 1) == 13 and 2 or 1))
     if ending == at then line = "" end
