@@ -64,7 +64,7 @@ static int open_connection(lua_State *L) { /* (path, bell's number) -> connectio
   if (database) *database = (SbDatabase){.path = strdup(path), .locks = -1};
   if (database && database->path)
     connection->worker = sb_worker_start(bell, database, sb_database_free);
-  if (connection->worker) return 1;
+  if (connection->worker) return 1; /* NOLINT(clang-analyzer-unix.Malloc): the worker owns it */
   int error = errno;
   if (database) sb_database_free(database);
   return sb_fail_errno(L, error, "open the database", path);

@@ -61,7 +61,9 @@ function Filter:text(text)
   local pass, pieces = self.factory(), {}
   for at = 1, #text + SLICE, SLICE do
     local piece, err = pass(at <= #text and text:sub(at, at + SLICE - 1) or nil)
-    if not piece then return nil, err end
+    if not piece then
+      return nil, err --[[@as sandbox.Error]]
+    end
     pieces[#pieces + 1] = piece
     if #text > SLICE then scheduler.breathe() end
   end

@@ -84,7 +84,8 @@ end
 ---@param backend? sandbox.Box
 ---@param tools sandbox.agent.Toolbox
 function Run:equip(backend, tools)
-  self.backend, self.context.backend, self.tools, self.offered = backend, backend, tools, {}
+  self.backend, self.tools, self.offered = backend, tools, {}
+  if backend then self.context.backend = backend end
   for i, tool in ipairs(tools.offered) do
     self.offered[i] = values.shallow(tool)
     self.offered[i].description = tool.description and self.filter:shown(tool.description)

@@ -8,6 +8,7 @@ local errors = require "sandbox.errors"
 local json = require "sandbox.json"
 local scheduler = require "sandbox.runtime.scheduler"
 local sqlite = require "sandbox.sqlite"
+local tables = require "sandbox.agent.threads.tables"
 
 ---@class sandbox.agent.SqliteStore: sandbox.agent.Store
 ---@field database? sandbox.sqlite.Database
@@ -16,50 +17,12 @@ local sqlite = require "sandbox.sqlite"
 local Store = {}
 Store.__index = Store
 
-local VERSIONS = {
-  [[CREATE TABLE threads (
-      id TEXT PRIMARY KEY, status TEXT, step INTEGER NOT NULL DEFAULT 0,
-      turn INTEGER NOT NULL DEFAULT 0, updated_at INTEGER);
-    CREATE INDEX threads_by_status ON threads (status);
-    CREATE TABLE thread_messages (
-      thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE, position INTEGER NOT NULL,
-      step INTEGER NOT NULL, turn INTEGER NOT NULL, message TEXT NOT NULL,
-      PRIMARY KEY (thread, position));
-    CREATE TABLE thread_work (
-      thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE, position INTEGER NOT NULL,
-      item TEXT NOT NULL, PRIMARY KEY (thread, position));
-    CREATE TABLE thread_state (
-      thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE, key BLOB NOT NULL,
-      is_json INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (thread, key));
-    CREATE TABLE thread_key (id INTEGER PRIMARY KEY CHECK (id = 1), key TEXT NOT NULL)]],
-}
-
--- thread_work holds the open calls, counted back from the last one, and at 0 the queued prompts.
-local PROMPTS = 0
-
 ---@param path string
 ---@return sandbox.agent.Store
 function Store.new(path)
   -- Fixed now, in case the host changes its directory.
   if not path:find("^/") then path = (core.realpath(".") or ".") .. "/" .. path end
   return setmetatable({ path = path, claimed = {} }, Store)
-end
-
-local function open(self)
-  local database, err = sqlite.open(self.path)
-  if not database then return nil, err end
-  local rows
-  rows, err = database:migrate("threads", VERSIONS)
-  if rows then
-    local sql = "INSERT OR IGNORE INTO thread_key VALUES (1, ?); SELECT key FROM thread_key"
-    rows, err = database:query(sql, core.random_id() .. core.random_id())
-  end
-  if not rows then
-    database:close()
-    return nil, err
-  end
-  self.key = rows[1].key
-  return database
 end
 
 ---@return sandbox.sqlite.Database?, sandbox.Error?
@@ -77,9 +40,10 @@ function Store:connect()
       scheduler.notify(signal)
     end,
   })
-  local database, err = open(self)
-  self.database = database
-  return database, err
+  local database, key = tables.open(self.path)
+  if not database then return nil, key end
+  self.database, self.key = database, key
+  return database
 end
 
 function Store:query(sql, ...)
@@ -133,7 +97,7 @@ function Store:load(thread)
     local item, damaged = self:decode(id, row.item)
     if not item then return nil, damaged end
     thread.stored_work[row.position] = row.item
-    if row.position == PROMPTS then
+    if row.position == tables.PROMPTS then
       thread.prompts = item
     else
       table.insert(thread.calls, item)
@@ -160,39 +124,8 @@ function Store:release(thread)
   self.claimed[thread.id] = nil
 end
 
--- Only the first call changes while a run goes on; the others do only around a wait.
-local function work_changes(thread, statements)
-  local id, stored, calls = thread.id, thread.stored_work, thread.calls
-  local function put(position, item)
-    local text = item and json.encode(item)
-    if text == stored[position] then return end
-    stored[position] = text
-    statements[#statements + 1] = text
-        and { "REPLACE INTO thread_work VALUES (?, ?, ?)", id, position, text }
-      or { "DELETE FROM thread_work WHERE thread = ? AND position = ?", id, position }
-  end
-  for position = #stored, #calls + 1, -1 do
-    put(position, nil)
-  end
-  for position = 1, #calls do
-    local entry = calls[#calls + 1 - position]
-    if position == #calls or entry.held or not stored[position] then put(position, entry) end
-  end
-  put(PROMPTS, thread.prompts[1] and thread.prompts)
-end
-
 function Store:save(thread)
-  local id, step, turn = thread.id, thread.step, thread.turn
-  local sql = "UPDATE threads SET status = ?, step = ?, turn = ?, updated_at = ? WHERE id = ?"
-  local statements = { { sql, thread.status, step, turn, os.time(), id } }
-  for position = thread.stored_messages + 1, #thread.messages do
-    local message = json.encode(thread.messages[position])
-    statements[#statements + 1] =
-      { "INSERT INTO thread_messages VALUES (?, ?, ?, ?, ?)", id, position, step, turn, message }
-  end
-  thread.stored_messages = #thread.messages
-  work_changes(thread, statements)
-  local saved, err = self.database:batch(statements)
+  local saved, err = self.database:batch(tables.changes(thread))
   return saved and true, err
 end
 

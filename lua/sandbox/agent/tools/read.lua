@@ -53,6 +53,8 @@ local function render(page, offset)
     if total == 0 then return "[the file is empty]" end
     return ("[no lines at offset %d; the file has %s]"):format(offset, total)
   end
+  -- The backend's own cut has line breaks around its mark.
+  if page.truncated then content = content:gsub("\n(.)", "%1") end
   if offset == 0 then content = content:gsub("^\u{FEFF}(\n?)", "%1", 1) end
   local labels, rows, lines, cut = layout(content == "" and "\n" or content, offset)
   local notes, shown = {}, offset + lines

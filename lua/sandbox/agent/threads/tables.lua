@@ -1,0 +1,84 @@
+-- Internal: the stored format of threads.
+local core = require "sandbox.core"
+local json = require "sandbox.json"
+local sqlite = require "sandbox.sqlite"
+
+local tables = {}
+
+---thread_work holds the open calls, counted back from the last one, and here the queued prompts.
+tables.PROMPTS = 0
+
+local VERSIONS = {
+  [[CREATE TABLE threads (
+      id TEXT PRIMARY KEY, status TEXT, step INTEGER NOT NULL DEFAULT 0,
+      turn INTEGER NOT NULL DEFAULT 0, updated_at INTEGER);
+    CREATE INDEX threads_by_status ON threads (status);
+    CREATE TABLE thread_messages (
+      thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE, position INTEGER NOT NULL,
+      step INTEGER NOT NULL, turn INTEGER NOT NULL, message TEXT NOT NULL,
+      PRIMARY KEY (thread, position));
+    CREATE TABLE thread_work (
+      thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE, position INTEGER NOT NULL,
+      item TEXT NOT NULL, PRIMARY KEY (thread, position));
+    CREATE TABLE thread_state (
+      thread TEXT NOT NULL REFERENCES threads ON DELETE CASCADE, key BLOB NOT NULL,
+      is_json INTEGER NOT NULL, bytes BLOB NOT NULL, PRIMARY KEY (thread, key));
+    CREATE TABLE thread_key (id INTEGER PRIMARY KEY CHECK (id = 1), key TEXT NOT NULL)]],
+}
+
+---@param path string
+---@return sandbox.sqlite.Database?
+---@return any key The store's random secret, or the error.
+function tables.open(path)
+  local database, unopened = sqlite.open(path)
+  if not database then return nil, unopened end
+  local ok, err = database:migrate("threads", VERSIONS)
+  if ok then
+    local sql = "INSERT OR IGNORE INTO thread_key VALUES (1, ?); SELECT key FROM thread_key"
+    local rows, failure = database:query(sql, core.random_id() .. core.random_id())
+    if rows then return database, rows[1].key end
+    err = failure
+  end
+  database:close()
+  return nil, err
+end
+
+-- Only the first call changes while a run goes on; the others do only around a wait.
+local function work_changes(thread, statements)
+  local id, stored, calls = thread.id, thread.stored_work, thread.calls
+  local function put(position, item)
+    local text = item and json.encode(item)
+    if text == stored[position] then return end
+    stored[position] = text
+    statements[#statements + 1] = text
+        and { "REPLACE INTO thread_work VALUES (?, ?, ?)", id, position, text }
+      or { "DELETE FROM thread_work WHERE thread = ? AND position = ?", id, position }
+  end
+  for position = #stored, #calls + 1, -1 do
+    put(position, nil)
+  end
+  for position = 1, #calls do
+    local entry = calls[#calls + 1 - position]
+    if position == #calls or entry.held or not stored[position] then put(position, entry) end
+  end
+  put(tables.PROMPTS, thread.prompts[1] and thread.prompts)
+end
+
+---The statements that bring the stored thread up to date. If they fail, it cannot be saved again.
+---@param thread sandbox.agent.Thread
+---@return sandbox.sqlite.Statement[]
+function tables.changes(thread)
+  local id, step, turn = thread.id, thread.step, thread.turn
+  local sql = "UPDATE threads SET status = ?, step = ?, turn = ?, updated_at = ? WHERE id = ?"
+  local statements = { { sql, thread.status, step, turn, os.time(), id } }
+  for position = thread.stored_messages + 1, #thread.messages do
+    local message = json.encode(thread.messages[position])
+    statements[#statements + 1] =
+      { "INSERT INTO thread_messages VALUES (?, ?, ?, ?, ?)", id, position, step, turn, message }
+  end
+  thread.stored_messages = #thread.messages
+  work_changes(thread, statements)
+  return statements
+end
+
+return tables
