@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "common/binary.h"
+#include "common/content.h"
 #include "common/line_regex.h"
 #include "common/needle.h"
 #include "common/system.h"
@@ -213,8 +213,9 @@ SbGrepStatus sb_grep_next(SbGrep *grep, bool last, double until, SbGrepLine *lin
   Stream *stream = &grep->stream;
   if (!stream->is_text) {
     size_t size = sb_buffer_size(&grep->input);
-    if (size < SB_BINARY_PROBE && !last) return SB_GREP_HUNGRY;
-    if (sb_is_binary(sb_buffer_bytes(&grep->input), size)) return SB_GREP_DONE;
+    if (size < SB_SNIFF_SIZE && !last) return SB_GREP_HUNGRY;
+    SbBytes head = {sb_buffer_bytes(&grep->input), size};
+    if (!sb_is_text(head, 0, &(SbRefusal){0})) return SB_GREP_DONE;
     stream->is_text = true;
   }
   for (;;) {

@@ -1,7 +1,6 @@
 /* The guest's glob matcher and line search, for text that is on the host. */
 #include <string.h>
 
-#include "common/binary.h"
 #include "common/glob.h"
 #include "common/grep.h"
 #include "common/system.h"
@@ -108,13 +107,6 @@ static int searcher_next(lua_State *L) { /* () -> status, number, text */
   return 3;
 }
 
-static int is_binary(lua_State *L) {
-  size_t size;
-  const char *bytes = luaL_checklstring(L, 1, &size);
-  lua_pushboolean(L, sb_is_binary(bytes, size));
-  return 1;
-}
-
 static int precedes(lua_State *L) { /* Lua's own `<` follows the host's locale */
   lua_pushboolean(L, strcmp(luaL_checkstring(L, 1), luaL_checkstring(L, 2)) < 0);
   return 1;
@@ -128,7 +120,7 @@ void sb_search_register(lua_State *L) {
                                               {NULL, NULL}};
   static const luaL_Reg functions[] = {{"glob", glob_new},
                                        {"searcher", searcher_new},
-                                       {"is_binary", is_binary},
+
                                        {"precedes", precedes},
                                        {NULL, NULL}};
   sb_define_type(L, GLOB_TYPE, glob_methods, glob_close);

@@ -6,7 +6,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "common/binary.h"
+#include "common/content.h"
 #include "guest/operations.h"
 #include "guest/resolve.h"
 
@@ -61,7 +61,7 @@ static void send_text(SbSearch *search, const SbWalkEntry *entry, SbBuffer *piec
     more = sb_search_read(search, fd, piece, TEXT_PIECE, &left);
     const char *bytes = sb_buffer_bytes(piece);
     size_t size = sb_buffer_size(piece);
-    if (first && sb_is_binary(bytes, size)) return;
+    if (first && !sb_is_text((SbBytes){bytes, size}, 0, &(SbRefusal){0})) return;
     if (first) send(search, SB_RECORD_PATH, entry->path, entry->size);
     if (size > 0) send(search, SB_RECORD_TEXT, bytes, size);
     if (!more) send(search, SB_RECORD_TEXT, "", 0);

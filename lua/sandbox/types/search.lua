@@ -40,10 +40,6 @@ function Searcher:next() end
 
 function Searcher:close() end
 
----@param content string A file, or at least its first 8 KiB.
----@return boolean
-function core.is_binary(content) end
-
 ---Whether `a` comes first in byte order, whatever the host's locale.
 ---@param a string
 ---@param b string

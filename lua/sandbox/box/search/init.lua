@@ -65,8 +65,8 @@ local ABSENT = { file_not_found = true, not_a_directory = true }
 ---@param given? sandbox.GlobOptions
 ---@return { paths: string[], truncated: boolean }?, sandbox.Error?
 function search.glob(box, glob, given)
-  options.argument("glob", "the pattern", glob, "string")
-  local checked = options.check("glob", given, GLOB)
+  options.argument("box:glob", "the pattern", glob, "string")
+  local checked = options.check("box:glob", given, GLOB)
   local directory, err = path.resolve(box.cwd, checked.path)
   if not directory then return nil, err end
   local compiled, malformed = pattern.compile(directory, glob)
@@ -88,8 +88,8 @@ end
 ---@param given? sandbox.GrepOptions
 ---@return { matches: sandbox.Match[], truncated: boolean }?, sandbox.Error?
 function search.grep(box, text, given)
-  options.argument("grep", "the text", text, "string")
-  local checked = options.check("grep", given, GREP)
+  options.argument("box:grep", "the text", text, "string")
+  local checked = options.check("box:grep", given, GREP)
   local root, err = path.resolve(box.cwd, checked.path)
   if not root then return nil, err end
   local compiled, malformed = pattern.compile(root, checked.glob or "*")

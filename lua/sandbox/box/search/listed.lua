@@ -34,7 +34,7 @@ end
 local function search_file(query, below, read, results)
   local content, err = read(path.join(query.root, below))
   if not content then return not err or err.code == "file_not_found" or results:fail(err) end
-  if core.is_binary(content) then return true end
+  if not core.check_text(below, content) then return true end
   for at = 1, #content, PIECE do
     if not results.path then return true end
     if not results:scan(content:sub(at, at + PIECE - 1)) then return false end
