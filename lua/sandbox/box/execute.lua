@@ -10,7 +10,7 @@ local execute = {}
 ---@field timeout? number Seconds; `math.huge` for none.
 ---@field cwd? string
 ---@field env? table<string, string|number>
----@field stdin? string
+---@field stdin? string|fun(): string? All of it, or a function that gives pieces and then nil.
 ---@field max_output? integer
 ---@field on_output? fun(chunk: string)
 ---@field filter? sandbox.Filter
@@ -36,7 +36,7 @@ local schema = {
   max_output = execute.shared.max_output,
   env = execute.shared.env,
   cwd = { type = "string" },
-  stdin = { type = "string" },
+  stdin = { type = "string|function" },
   on_output = { type = "function" },
   filter = { type = "function" },
 }

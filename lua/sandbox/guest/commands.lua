@@ -1,4 +1,5 @@
 -- Internal: commands and saved output in a guest (csrc/guest/execute.c and save.c).
+local Task = require "sandbox.runtime.task"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local scheduler = require "sandbox.runtime.scheduler"
@@ -33,8 +34,30 @@ local function start(guest, job)
     job.stdin and 1 or 0
   )
   request.deadline = core.now() + job.timeout
-  if job.stdin then request:queue(job.stdin, true) end
+  if type(job.stdin) == "string" then request:queue(job.stdin, true) end
   return request
+end
+
+-- In a task of its own, since a command may print before it has read everything.
+local function feed(request, source)
+  local feeder = Task.spawn(function()
+    local _ <close> = scheduler.operation()
+    local ok, fault = pcall(function()
+      for chunk in source do
+        if not request:write(chunk) then return end
+      end
+      if not scheduler.cancelled() then request:queue("", true) end
+    end)
+    if ok then return end
+    request:cancel()
+    error(fault, 0)
+  end)
+  return setmetatable({}, {
+    __close = function()
+      if feeder:done() then feeder:wait() end
+      feeder:cancel()
+    end,
+  })
 end
 
 local function read_shielded(request)
@@ -57,6 +80,7 @@ end
 ---@return sandbox.Ending?, sandbox.Error?
 function commands.execute(guest, job, output)
   local request <close> = start(guest, job)
+  local _ <close> = type(job.stdin) == "function" and feed(request, job.stdin)
   while true do
     local chunk, err = request:read()
     if err and err.code == "cancelled" then wind_down(request, output) end

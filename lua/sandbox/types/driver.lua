@@ -12,7 +12,7 @@
 ---@field command string
 ---@field cwd string
 ---@field env table<string, string>
----@field stdin? string
+---@field stdin? string|fun(): string?
 ---@field timeout number
 
 ---@class sandbox.Ending
