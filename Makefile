@@ -23,11 +23,12 @@ AGAIN = $(MAKE) --no-print-directory --silent $(if $(filter -j%,$(MAKEFLAGS)),,-
 .PHONY: help build test bench specs lint format clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 12
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
 
 # The C parts ######################################################################################
 
 MODULES := $(OUT)/core.so $(OUT)/core/http.so $(OUT)/core/sqlite.so
+MODULES += $(OUT)/core/terminal.so
 PROGRAMS := $(OUT)/sandbox-guest $(OUT)/sandbox-keeper
 
 build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
@@ -54,6 +55,7 @@ $(OUT)/core/http.so: $(call objects,http)
 $(OUT)/core/http.so: LIBS = -lcurl
 $(OUT)/core/sqlite.so: $(call objects,sqlite)
 $(OUT)/core/sqlite.so: LIBS = -lsqlite3
+$(OUT)/core/terminal.so: $(call objects,terminal)
 
 $(OUT)/sandbox-guest: $(call objects,guest)
 $(OUT)/sandbox-guest: LIBS = -lpcre2-8
@@ -82,7 +84,7 @@ test: ## Install what is missing, then run the specs (SPEC=spec/x_spec.lua picks
 	@$(call set_up,build rock demo test)
 	+@$(AGAIN) specs
 
-specs: build $(HOSTS)
+specs: build $(HOSTS) $(BUILD)/examples/frame_loop
 	@$(IN_TREE) $(BUILD)/hosts/lua spec/support/busted.lua $(SPEC)
 
 $(BUILD)/lib/bench_native.so: spec/bench/native.c
@@ -110,3 +112,22 @@ format: ## Format all C and Lua
 
 clean: ## Remove what was built
 	rm -rf .build
+
+# Examples and installation ########################################################################
+
+.PHONY: demo frame-loop
+demo: ## Install what is missing, then run the sales job (CSV=FILE gives other data)
+	@$(call set_up,build demo)
+	+@$(AGAIN) build
+	@$(IN_TREE) lua5.4 examples/sales/run.lua $${CSV:+"$$CSV"}
+
+$(BUILD)/examples/frame_loop: examples/frame_loop/main.c
+	@mkdir -p $(@D)
+	$(COMPILE) $< $(LDFLAGS) $(LUA_LIBS) -o $@
+
+frame-loop: ## Run an agent inside a C program's 60 Hz loop
+	@$(call set_up,build)
+	+@$(AGAIN) build $(BUILD)/examples/frame_loop
+	@$(IN_TREE) $(BUILD)/examples/frame_loop examples/frame_loop/game.lua
+
+include rockspec/rock.mk

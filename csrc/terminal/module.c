@@ -1,0 +1,122 @@
+/* sandbox.core.terminal: signals and standard streams, for the command-line program alone. It takes
+   over the process's signals, which the rest of the library must never do. */
+#include <errno.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "binding/binding.h"
+#include "common/system.h"
+
+#define TERMINAL_TYPE "sandbox.terminal"
+
+enum { READ_SIZE = 64 * 1024 };
+
+typedef struct {
+  int signals; /* a signalfd, or -1 */
+} Terminal;
+
+static int check_signals(lua_State *L) {
+  return ((Terminal *)luaL_checkudata(L, 1, TERMINAL_TYPE))->signals;
+}
+
+static int terminal_close(lua_State *L) {
+  sb_close(&((Terminal *)luaL_checkudata(L, 1, TERMINAL_TYPE))->signals);
+  return 0;
+}
+
+static int terminal_wait(lua_State *L) { /* (fd, seconds, for_input) -> signal | nil, has_input */
+  struct pollfd fds[] = {{check_signals(L), POLLIN, 0},
+                         {lua_toboolean(L, 4) ? STDIN_FILENO : -1, POLLIN, 0},
+                         {(int)luaL_checkinteger(L, 2), POLLIN, 0}};
+  poll(fds, 3, (int)(luaL_checknumber(L, 3) * 1000 + 0.999));
+  struct signalfd_siginfo info;
+  if (fds[0].revents && read(fds[0].fd, &info, sizeof info) == sizeof info)
+    lua_pushinteger(L, info.ssi_signo);
+  else
+    lua_pushnil(L);
+  lua_pushboolean(L, fds[1].revents);
+  return 2;
+}
+
+static int terminal_read(lua_State *L) { /* () -> bytes | "" if none yet | nil at the end, err */
+  luaL_Buffer buffer;
+  ssize_t size = read(STDIN_FILENO, luaL_buffinitsize(L, &buffer, READ_SIZE), READ_SIZE);
+  if (size == 0) return 0;
+  if (size < 0 && errno != EAGAIN && errno != EINTR)
+    return sb_fail_errno(L, errno, "read", "standard input");
+  luaL_pushresultsize(&buffer, size < 0 ? 0 : (size_t)size);
+  return 1;
+}
+
+/* A reader that has stalled must not make the program deaf to Ctrl-C. So all but files get only as
+   much at a time as cannot block, and the rest is dropped if a signal comes first. */
+static int terminal_write(lua_State *L) { /* (fd, bytes, hurried) -> true | nil, err */
+  int fd = (int)luaL_checkinteger(L, 2);
+  struct pollfd fds[] = {{fd, POLLOUT, 0}, {check_signals(L), POLLIN, 0}};
+  size_t left;
+  const char *bytes = luaL_checklstring(L, 3, &left);
+  struct stat status;
+  size_t most = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? left : PIPE_BUF;
+  while (left > 0) {
+    if (poll(fds, 2, lua_toboolean(L, 4) ? 0 : -1) < 0 && errno == EINTR) continue;
+    if (!fds[0].revents) break;
+    ssize_t size = write(fd, bytes, left < most ? left : most);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR)) continue;
+    if (size < 0 && errno == EPIPE) return sb_fail(L, "closed", "the output has no reader");
+    if (size < 0) return sb_fail_errno(L, errno, "write", "the output");
+    bytes += size;
+    left -= (size_t)size;
+  }
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int take(lua_State *L) { /* () -> terminal | nil, err */
+  static const int wanted[] = {SIGHUP, SIGINT, SIGTERM};
+  Terminal *terminal = sb_new_object(L, TERMINAL_TYPE, sizeof *terminal);
+  sigset_t set;
+  sigemptyset(&set);
+  for (size_t i = 0; i < sizeof wanted / sizeof *wanted; i++) {
+    struct sigaction present; /* what nohup had ignored stays ignored */
+    if (sigaction(wanted[i], NULL, &present) == 0 && present.sa_handler != SIG_IGN)
+      sigaddset(&set, wanted[i]);
+  }
+  terminal->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+  if (terminal->signals < 0) return sb_fail_errno(L, errno, "watch", "signals");
+  pthread_sigmask(SIG_BLOCK, &set, NULL);
+  signal(SIGPIPE, SIG_IGN);
+  return 1;
+}
+
+static int is_terminal(lua_State *L) {
+  lua_pushboolean(L, isatty((int)luaL_checkinteger(L, 1)));
+  return 1;
+}
+
+/* A shell ends its loop or script only if the program died of the signal, not if it exited. */
+static int die(lua_State *L) { /* (signal) */
+  int number = (int)luaL_checkinteger(L, 1);
+  sigset_t set;
+  sigemptyset(&set);
+  sigaddset(&set, number);
+  signal(number, SIG_DFL);
+  pthread_sigmask(SIG_UNBLOCK, &set, NULL);
+  raise(number);
+  _exit(128 + number); /* a container's first process is immune */
+}
+
+SB_EXPORT int luaopen_sandbox_core_terminal(lua_State *L) {
+  static const luaL_Reg methods[] = {
+      {"wait", terminal_wait}, {"read", terminal_read}, {"write", terminal_write}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"take", take}, {"is_terminal", is_terminal}, {"die", die}, {NULL, NULL}};
+  sb_define_type(L, TERMINAL_TYPE, methods, terminal_close);
+  luaL_newlib(L, functions);
+  lua_pushinteger(L, SIGPIPE);
+  lua_setfield(L, -2, "SIGPIPE");
+  return 1;
+}

@@ -1,0 +1,88 @@
+-- Internal: `sandbox doctor`.
+local console = require "sandbox.cli.console"
+local core = require "sandbox.core"
+local exit = require "sandbox.cli.exit"
+local flags = require "sandbox.cli.flags"
+local sandbox = require "sandbox"
+local visible = require "sandbox.cli.visible"
+
+local function own_namespace(kind)
+  return ('inside=$(readlink /proc/self/ns/%s) && test "$inside" != "$HOST_%s"'):format(kind, kind)
+end
+
+local function status_is(field, value)
+  return ("grep -x '%s:.%s' /proc/self/status"):format(field, value)
+end
+
+-- Each is a name, what must hold, and a command that succeeds inside only if it does.
+local CHECKS = {
+  { "commands", "commands run and can write files", 'f=$(mktemp -p .) && rm "$f"' },
+  { "files", "the host's files are hidden", 'test -n "$HOST_FILE" -a ! -e "$HOST_FILE"' },
+  { "system", "system directories are read-only", "grep -E '^[^ ]+ /usr [^ ]+ ro,' /proc/mounts" },
+  { "network", "the host's network is out of reach", own_namespace("net") },
+  { "processes", "the host's processes are hidden", own_namespace("pid") },
+  { "capabilities", "commands have no capabilities", status_is("CapEff", "0*") },
+  { "privileges", "commands cannot gain privileges", status_is("NoNewPrivs", "1") },
+  { "seccomp", "system calls are filtered", status_is("Seccomp", "2") },
+}
+
+local function declare(parser)
+  parser:flag("--json", "Print the findings as one JSON object.")
+  flags.declare_sandbox(parser)
+end
+
+local function examine(box)
+  local host_file = os.tmpname()
+  local _ <close> = setmetatable({}, { __close = function() os.remove(host_file) end })
+  local env = {
+    HOST_FILE = host_file,
+    HOST_net = core.readlink("/proc/self/ns/net"),
+    HOST_pid = core.readlink("/proc/self/ns/pid"),
+  }
+  local findings, healthy = {}, true
+  for i, check in ipairs(CHECKS) do
+    local result, err = box:execute(check[3], { env = env })
+    if not result then return nil, err end
+    findings[i] = { name = check[1], description = check[2], ok = result.exit_code == 0 }
+    healthy = healthy and findings[i].ok
+  end
+  return { status = healthy and "ok" or "failed", checks = findings }
+end
+
+local function print_text(report, isolated)
+  local paint = console.painter(console.STDOUT)
+  console.out(("sandbox %s, provider %s\n"):format(report.version, report.provider))
+  for _, check in ipairs(report.checks) do
+    local mark = check.ok and paint("green", "ok    ") or paint("red", "FAILED")
+    console.out(("%s  %s\n"):format(mark, check.description))
+  end
+  local model, variable = flags.default_model()
+  console.out(
+    model and ("model: %s, from %s; not called\n"):format(visible.line(model), variable)
+      or "model: none; `sandbox run` needs ANTHROPIC_API_KEY, OPENAI_API_KEY or --model\n"
+  )
+  if report.status == "ok" then return end
+  console.err(
+    isolated and "sandbox: a check failed; look at any --mount and --workspace that you gave\n"
+      or "sandbox: this provider does not isolate; leave out --provider\n"
+  )
+end
+
+local function main(args)
+  local box <close>, unopened = flags.open(args)
+  if not box then return nil, unopened end
+  local report, err = examine(box)
+  if not report then return nil, err end
+  local info = box:info()
+  report.version, report.provider = sandbox.version, info.provider
+  report.model = flags.default_model()
+  if args.json then
+    console.json(report)
+  else
+    print_text(report, info.isolated)
+  end
+  return report.status == "ok" and exit.OK or exit.FAILED
+end
+
+---@type sandbox.cli.Command
+return { summary = "Open a sandbox and check its isolation.", declare = declare, main = main }

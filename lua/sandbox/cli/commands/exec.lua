@@ -1,0 +1,71 @@
+-- Internal: `sandbox exec`.
+local console = require "sandbox.cli.console"
+local errors = require "sandbox.errors"
+local exit = require "sandbox.cli.exit"
+local flags = require "sandbox.cli.flags"
+local transfer = require "sandbox.cli.transfer"
+local visible = require "sandbox.cli.visible"
+
+local function declare(parser)
+  parser
+    :argument("command", "After --: a program and its arguments, or one line for the shell.")
+    :argname("COMMAND")
+    :args("+")
+  flags.declare_sandbox(parser)
+  transfer.declare(parser)
+end
+
+-- In `sandbox exec pytest --timeout 5`, the flag must not silently become the sandbox's.
+local function comes_last(command, words)
+  for i, word in ipairs(command) do
+    if words[#words - #command + i] ~= word then return false end
+  end
+  return true
+end
+
+local function shell_line(command)
+  if #command == 1 then return command[1] end
+  local quoted = {}
+  for i, word in ipairs(command) do
+    quoted[i] = "'" .. word:gsub("'", [['\'']]) .. "'"
+  end
+  return table.concat(quoted, " ")
+end
+
+local function execute(box, args)
+  local unread
+  local function input()
+    local bytes, err = console.read()
+    unread = err and err.code ~= "cancelled" and err or nil
+    return bytes
+  end
+  local result, err = box:execute(shell_line(args.command), {
+    timeout = args.timeout or math.huge,
+    stdin = not console.is_terminal(console.STDIN) and input or nil,
+    on_output = console.out,
+  })
+  -- Only a warning: nohup leaves an unreadable input to commands that want none.
+  if unread then console.err(("sandbox: %s\n"):format(visible.line(unread.message))) end
+  return result, err
+end
+
+local function main(args, words)
+  if not comes_last(args.command, words) then
+    return nil, errors.new("usage", "put the sandbox's flags first, then --, then the command")
+  end
+  local box <close>, unopened = flags.open(args)
+  if not box then return nil, unopened, exit.NO_SANDBOX end
+  local uploaded, unsent = transfer.upload(box, args)
+  if not uploaded then return nil, unsent, exit.NO_SANDBOX end
+  local result, err = execute(box, args)
+  if not result then return nil, err, exit.NO_SANDBOX end
+  if result.timed_out then
+    console.err(("sandbox: the command timed out after %g s\n"):format(args.timeout))
+  end
+  local downloaded, failure = transfer.download(box, args)
+  if downloaded then return result.exit_code end
+  return nil, failure, result.exit_code ~= 0 and result.exit_code or exit.NO_SANDBOX
+end
+
+---@type sandbox.cli.Command
+return { summary = "Run one command in a sandbox.", declare = declare, main = main }

@@ -1,0 +1,93 @@
+-- Internal: the program's standard streams and signals, and the loop that serves its tasks.
+local json = require "sandbox.json"
+local sandbox = require "sandbox"
+local terminal = require "sandbox.core.terminal"
+local visible = require "sandbox.cli.visible"
+
+local console = { STDIN = 0, STDOUT = 1, STDERR = 2, is_terminal = terminal.is_terminal }
+
+local STEP = 0.005
+local STYLES = { bold = 1, dim = 2, red = 31, green = 32, yellow = 33, cyan = 36 }
+
+local streams = assert(terminal.take())
+local main_task, input_ready, signal, output_failure
+
+local function interrupt()
+  if main_task then main_task:cancel() end
+end
+
+---Writes bytes as they are. If that fails, the subcommand is cancelled.
+---@param bytes string
+function console.out(bytes)
+  if output_failure then return end
+  output_failure = select(2, streams:write(console.STDOUT, bytes, signal ~= nil))
+  if not output_failure then return end
+  if output_failure.code == "closed" then signal = signal or terminal.SIGPIPE end
+  interrupt()
+end
+
+---@param bytes string
+function console.err(bytes) streams:write(console.STDERR, bytes, signal ~= nil) end
+
+---Prints a value as one line of JSON that is safe on a terminal.
+---@param value any
+function console.json(value) console.out(visible.json(json.encode(value)) .. "\n") end
+
+---Whether a stream is a terminal that takes escape sequences.
+---@param fd integer
+---@return boolean
+function console.is_live(fd) return terminal.is_terminal(fd) and os.getenv("TERM") ~= "dumb" end
+
+---A function that styles text for a stream, or leaves it plain where colour is unwelcome.
+---@param fd integer
+---@return fun(style: "bold"|"dim"|"red"|"green"|"yellow"|"cyan", text: string): string
+function console.painter(fd)
+  local coloured = console.is_live(fd) and (os.getenv("NO_COLOR") or "") == ""
+  return function(style, text)
+    return coloured and ("\27[%dm"):format(STYLES[style]) .. text .. "\27[0m" or text
+  end
+end
+
+---The next piece of standard input, or nil at its end. One task at a time may call it.
+---@return string?, sandbox.Error?
+function console.read()
+  while true do
+    input_ready = sandbox.future()
+    local _, cancelled = input_ready:wait()
+    input_ready = nil
+    if cancelled then return nil, cancelled end
+    local bytes, err = streams:read()
+    if bytes ~= "" then return bytes, err end
+  end
+end
+
+local function wait()
+  local caught, has_input = streams:wait(sandbox.fd(), sandbox.timeout(), input_ready ~= nil)
+  if has_input then input_ready:resolve() end
+  if not caught then return end
+  -- The second Ctrl-C does not wait. The keeper cleans up after a host that has died.
+  if signal then terminal.die(caught) end
+  signal = caught
+  interrupt()
+end
+
+---Runs `body` as a task to its end, and gives its results. A signal cancels it.
+---@param body function
+---@param ... any
+---@return any ...
+function console.drive(body, ...)
+  main_task = sandbox.spawn(body, ...)
+  repeat
+    wait()
+    sandbox.step(STEP)
+  until main_task:done()
+  if output_failure and not signal then return nil, output_failure end
+  return main_task:wait()
+end
+
+---Ends the process by the signal that was put off, if there was one.
+function console.die_if_signalled()
+  if signal then terminal.die(signal) end
+end
+
+return console

@@ -1,0 +1,2 @@
+-- Internal: the exit codes of the `sandbox` command, as docs/cli.md lists them.
+return { OK = 0, FAILED = 1, USAGE = 2, UNFINISHED = 3, NO_SANDBOX = 125 }

@@ -1,0 +1,176 @@
+-- Internal: the flags that subcommands share, and the options of the library that they stand for.
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local loader = require "sandbox.loader"
+local sandbox = require "sandbox"
+
+local flags = {}
+
+local DEFAULT_MODELS = {
+  { key = "ANTHROPIC_API_KEY", model = "anthropic:claude-sonnet-5-6" },
+  { key = "OPENAI_API_KEY", model = "openai:gpt-5.5" },
+}
+local MODEL_PROVIDERS = { openai = true, anthropic = true, replay = true }
+
+local function setting(name)
+  local value = os.getenv(name)
+  return value and value:find("%S") and value or nil
+end
+
+-- argparse's converters: each gives the value, or nil and a message.
+
+local function to_seconds(text)
+  local seconds = text == "none" and math.huge or tonumber(text)
+  if seconds and seconds > 0 then return seconds end
+  return nil, ("'%s' is no time limit; give seconds above 0, or none"):format(text)
+end
+
+local function to_count(text)
+  local count = text:find("^%d+$") and math.tointeger(tonumber(text))
+  if count and count > 0 then return count end
+  return nil, ("'%s' is not a whole number above 0"):format(text)
+end
+
+local function to_variable(text)
+  local name, value = text:match("^([^=]*)=(.*)$")
+  value = value or os.getenv(text)
+  if value then return { name = name or text, value = value } end
+  return nil, ("--env %s: it is not set here; set it, or write --env %s=VALUE"):format(text, text)
+end
+
+local function to_mount(text)
+  local places, mode = text:match("^(.+):(r[ow])$")
+  local source, target = flags.split(places or text)
+  return { source = source, target = target, writable = mode == "rw" }
+end
+
+---Splits FROM[:TO] at its last colon, so a FROM with a colon in it needs only a colon after it.
+---@param text string
+---@return string from, string? to
+function flags.split(text)
+  local from, to = text:match("^(.+):(.*)$")
+  return from or text, to ~= "" and to or nil
+end
+
+---@param parser table An argparse command.
+---@return fun(name: string, placeholder: string, help: string): table
+function flags.adder(parser)
+  return function(name, placeholder, help) return parser:option(name, help):argname(placeholder) end
+end
+
+---@param parser table An argparse command.
+function flags.declare_sandbox(parser)
+  local add = flags.adder(parser)
+  parser:group(
+    "Sandbox",
+    add("--provider", "NAME", "bubblewrap (the default), or local_shell: no isolation."),
+    add("--workspace", "DIR", "The directory to work in. Default: an empty one, deleted after."),
+    add("--mount", "SOURCE[:TARGET][:rw]", "Show a host path; read-only unless :rw.")
+      :convert(to_mount)
+      :count("*"),
+    add("--deny", "PATH", "Hide a path."):count("*"),
+    add("--read-only", "PATH", "Keep a path from being changed."):count("*"),
+    add("--env", "NAME[=VALUE]", "Set a variable, or pass one on."):convert(to_variable):count("*"),
+    add("--timeout", "SECONDS", "The time limit of a command, or none."):convert(to_seconds),
+    add("--shell", "PATH", "The shell that runs commands."),
+    add("--state-dir", "DIR", "Where the sandbox's scratch files go.")
+  )
+end
+
+-- The next run executes these on the host, and the workspace may well hold them.
+local function installed_files()
+  local found, tree = {}, (loader.root or ""):match("^(.*)/share/lua/5%.4$")
+  for _, part in ipairs(tree and { "/bin/sandbox", "/share/lua/5.4", "/lib/lua/5.4" } or {}) do
+    found[#found + 1] = core.realpath(tree .. part)
+  end
+  return found
+end
+
+local function paths(args)
+  local read_only = (args.provider or "bubblewrap") == "bubblewrap" and installed_files() or {}
+  table.move(args.read_only, 1, #args.read_only, #read_only + 1, read_only)
+  return (args.deny[1] or read_only[1]) and { deny = args.deny, read_only = read_only } or nil
+end
+
+---Opens the sandbox that the flags describe.
+---@param args table
+---@return sandbox.Box?, sandbox.Error?
+function flags.open(args)
+  local env = {}
+  for _, variable in ipairs(args.env) do
+    env[variable.name] = variable.value
+  end
+  return sandbox.open {
+    provider = args.provider,
+    workspace = args.workspace,
+    mounts = args.mount[1] and args.mount,
+    paths = paths(args),
+    env = env,
+    timeout = args.timeout,
+    shell = args.shell,
+    state_dir = args.state_dir,
+  }
+end
+
+---@param parser table An argparse command.
+function flags.declare_agent(parser)
+  local add = flags.adder(parser)
+  parser:group(
+    "Agent",
+    add("--model", "PROVIDER:NAME", "openai:NAME, anthropic:NAME or replay:FILE."),
+    add("--base-url", "URL", "Another server that speaks the provider's API."),
+    add("--api-key-env", "NAME", "The variable that holds that server's key."),
+    add("--max-tokens", "N", "The longest reply."):convert(to_count),
+    add("--context-window", "N", "The tokens that the model can take."):convert(to_count),
+    add("--system", "TEXT", "Replace the system prompt."),
+    add("--max-steps", "N", "Stop after this many model calls. Default: 40."):convert(to_count)
+  )
+end
+
+---The model that is used when no flag names one.
+---@return string? model, string? variable The one that decided it.
+function flags.default_model()
+  if setting("SANDBOX_MODEL") then return setting("SANDBOX_MODEL"), "SANDBOX_MODEL" end
+  for _, default in ipairs(DEFAULT_MODELS) do
+    if setting(default.key) then return default.model, default.key end
+  end
+end
+
+local function usage(...) return nil, errors.new("usage", ...) end
+
+local function model(args)
+  local text = args.model or setting("SANDBOX_MODEL")
+  if args.base_url and not text then return usage("--base-url needs --model openai:NAME too") end
+  text = text or flags.default_model()
+  if not text then
+    return usage("no model: set ANTHROPIC_API_KEY or OPENAI_API_KEY, or pass --model")
+  end
+  local provider, name = text:match("^([^:]*):(.*)$")
+  if not MODEL_PROVIDERS[provider] then
+    return usage("write the model as openai:NAME, anthropic:NAME or replay:FILE, not '%s'", text)
+  end
+  local api_key = args.api_key_env and setting(args.api_key_env)
+  -- Its name is left out: a key passed here by mistake would land in a log.
+  if args.api_key_env and not api_key then
+    return usage("--api-key-env takes the name of a variable that is set")
+  end
+  return {
+    provider = provider,
+    name = name,
+    base_url = args.base_url,
+    api_key = api_key,
+    max_tokens = args.max_tokens,
+    context_window = args.context_window,
+  }
+end
+
+---The options of `sandbox.agent` that the flags describe, all but `backend`.
+---@param args table
+---@return sandbox.AgentOptions?, sandbox.Error?
+function flags.agent(args)
+  local chosen, err = model(args)
+  if not chosen then return nil, err end
+  return { model = chosen, system = args.system, max_steps = args.max_steps }
+end
+
+return flags

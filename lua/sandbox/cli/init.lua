@@ -1,0 +1,88 @@
+-- Internal: parses the command line, runs a subcommand and reports its failure.
+local argparse = require("sandbox.loader").require("argparse")
+local console = require "sandbox.cli.console"
+local errors = require "sandbox.errors"
+local exit = require "sandbox.cli.exit"
+local sandbox = require "sandbox"
+local visible = require "sandbox.cli.visible"
+
+local cli = {}
+
+---A file of cli/commands/. Its `main` runs in a task, which a signal cancels. A failure with the
+---code `usage` exits with 2; any other with the third result, or with 1.
+---@class sandbox.cli.Command
+---@field summary string
+---@field declare fun(parser: table) Adds its arguments to an argparse command.
+---@field main fun(args: table, words: string[]): integer?, sandbox.Error?, integer?
+
+local COMMANDS = {
+  "run",
+  "exec",
+  "doctor",
+}
+
+local function command(name) return require("sandbox.cli.commands." .. name) end
+
+local function make_parser()
+  local parser = argparse("sandbox", "An isolated place where an AI agent runs commands.")
+    :command_target("subcommand")
+    :help_max_width(100)
+  parser:flag("--version", "Show the version and exit."):action(function()
+    console.out("sandbox " .. sandbox.version .. "\n")
+    os.exit(exit.OK)
+  end)
+  for _, name in ipairs(COMMANDS) do
+    command(name).declare(parser:command(name, command(name).summary))
+  end
+  return parser
+end
+
+---Whether a word comes before any `--`.
+local function has_option(words, wanted)
+  for _, word in ipairs(words) do
+    if word == wanted or word == "--" then return word == wanted end
+  end
+  return false
+end
+
+local function dispatch(words)
+  local parser = make_parser()
+  local parsed, args = parser:pparse(words[1] and words or { "--help" })
+  if not parsed then return nil, errors.new("usage", args) end
+  return console.drive(command(args.subcommand).main, args, words)
+end
+
+-- The library raises on a caller's mistake, and here its caller is the user.
+local function explain(fault)
+  local text = tostring(fault)
+  local mistake = text:match("^sandbox%.%a+: ([^\n]*)") or text:match("^(model: [^\n]*)")
+  return mistake and errors.new("usage", mistake) or errors.new("internal", text)
+end
+
+local function report(err, words)
+  local text = "sandbox: " .. visible.text(err.message) .. "\n"
+  if err.code == "usage" then
+    local topic = has_option(COMMANDS, words[1]) and words[1] .. " " or ""
+    text = text .. ("See `sandbox %s--help`.\n"):format(topic)
+  end
+  console.err(text)
+  if has_option(words, "--json") then
+    console.json { status = "error", error = { code = err.code, message = err.message } }
+  end
+end
+
+---@param words string[] The command line, less the program's name.
+---@return integer exit_code
+function cli.main(words)
+  local returned, code, err, failure_code = pcall(dispatch, words)
+  if not returned then
+    code, err = nil, explain(code)
+  end
+  if err and err.code ~= "cancelled" then report(err, words) end
+  sandbox.shutdown()
+  console.die_if_signalled()
+  if err and err.code == "usage" then return exit.USAGE end
+  return code or failure_code or exit.FAILED
+end
+
+return cli

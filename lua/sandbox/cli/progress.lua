@@ -1,0 +1,166 @@
+-- Internal: shows a run's events on standard error. A terminal gets the model's text as it is
+-- written and a status line; anything else gets whole, plain lines.
+local console = require "sandbox.cli.console"
+local core = require "sandbox.core"
+local json = require "sandbox.json"
+local sandbox = require "sandbox"
+local visible = require "sandbox.cli.visible"
+
+---@class sandbox.cli.Progress
+---@field live boolean
+---@field private paint function
+---@field private activity string What the status line says.
+---@field private since number When that began.
+---@field private has_status? boolean
+---@field private mid_line? boolean The model's text has left the cursor inside a line.
+---@field private partial string The start of a command's unfinished line.
+---@field private lines? integer How many lines the command has printed, once it has.
+---@field private tail string[] Its last lines, which are not shown yet.
+---@field private ticker? sandbox.Task
+local Progress = {}
+Progress.__index = Progress
+
+local HEAD_LINES, TAIL_LINES, LINE_LENGTH, TICK = 6, 4, 200, 0.1
+local LINE_BYTES = 4 * LINE_LENGTH + 4
+local SPINNER = { "⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏" }
+local ERASE, NO_WRAP, WRAP = "\r\27[K", "\27[?7l", "\27[?7h"
+
+---@return sandbox.cli.Progress
+function Progress.new()
+  local self = setmetatable({
+    live = console.is_live(console.STDERR),
+    paint = console.painter(console.STDERR),
+    partial = "",
+    tail = {},
+  }, Progress)
+  self:begin("thinking")
+  self.ticker = self.live
+      and sandbox.spawn(function()
+        while sandbox.sleep(TICK) do
+          self:draw_status()
+        end
+      end)
+    or nil
+  return self
+end
+
+---@private
+function Progress:begin(activity)
+  self.activity, self.since = activity, core.now()
+end
+
+---@private
+function Progress:draw_status()
+  if self.mid_line then return end
+  local elapsed = core.now() - self.since
+  local frame = SPINNER[math.floor(elapsed / TICK) % #SPINNER + 1]
+  local latest = visible.line(self.tail[#self.tail] or "", LINE_LENGTH)
+  local status = ("%s %s %.0fs  %s"):format(frame, self.activity, elapsed, latest)
+  console.err(ERASE .. NO_WRAP .. self.paint("dim", status) .. WRAP)
+  self.has_status = true
+end
+
+---@private
+function Progress:write(text)
+  console.err(self.has_status and ERASE .. text or text)
+  self.has_status = false
+end
+
+---@private
+function Progress:end_line()
+  self:write(self.mid_line and "\n" or "")
+  self.mid_line = false
+end
+
+---Shows one line of any text.
+---@param style string
+---@param text string
+function Progress:say(style, text)
+  self:end_line()
+  self:write(self.paint(style, visible.line(text, LINE_LENGTH)) .. "\n")
+end
+
+---@private
+function Progress:take_line(line)
+  self.lines, line = self.lines + 1, line:sub(1, LINE_BYTES):gsub("\r$", "")
+  if self.lines <= HEAD_LINES then return self:say("dim", "  " .. line) end
+  table.insert(self.tail, line)
+  if #self.tail > TAIL_LINES then table.remove(self.tail, 1) end
+end
+
+---@private
+function Progress:end_output()
+  if self.partial ~= "" then self:take_line(self.partial) end
+  local omitted = (self.lines or 0) - HEAD_LINES - #self.tail
+  if omitted > 0 then self:say("dim", ("  [%d more lines]"):format(omitted)) end
+  for _, line in ipairs(self.tail) do
+    self:say("dim", "  " .. line)
+  end
+  self.partial, self.tail, self.lines = "", {}, nil
+end
+
+local on = {}
+
+function on.text(self, event)
+  if not self.live or event.delta == "" then return end
+  self:write(visible.text(event.delta))
+  self.mid_line = event.delta:sub(-1) ~= "\n"
+end
+
+function on.reply(self, event)
+  local message = event.message
+  if not self.live and (message.tool_calls or {})[1] and message.content ~= "" then
+    self:write(visible.text(message.content):gsub("\n$", "") .. "\n")
+  end
+  self:end_line()
+end
+
+function on.retry(self, event)
+  self:say("yellow", ("the model failed; trying again in %.1f s"):format(event.delay))
+end
+
+function on.notice(self, event) self:say("yellow", event.message) end
+
+function on.tool_call(self, event)
+  local args = event.args
+  local subject = args.command or args.file_path or args.pattern or args.path
+  subject = type(subject) == "string" and subject or json.encode(args)
+  self:say("cyan", (event.name == "execute" and "$" or event.name) .. " " .. subject)
+  self:begin("running")
+end
+
+function on.tool_output(self, event)
+  local chunk, at = event.chunk, 1
+  self.lines = self.lines or 0
+  repeat
+    local ending = chunk:find("\n", at, true)
+    self.partial = (self.partial .. chunk:sub(at, (ending or 0) - 1)):sub(1, LINE_BYTES)
+    if ending then
+      self:take_line(self.partial)
+      self.partial, at = "", ending + 1
+    end
+  until not ending
+end
+
+function on.tool_result(self, event)
+  self:end_output()
+  local exit_code = event.content:match("%[exit code (%d+)%]")
+  if event.is_error then
+    self:say("red", "  " .. event.content)
+  elseif exit_code and exit_code ~= "0" then
+    self:say("yellow", ("  [exit code %s]"):format(exit_code))
+  end
+  self:begin("thinking")
+end
+
+---@param event sandbox.Event
+function Progress:show(event)
+  if on[event.type] then on[event.type](self, event) end
+end
+
+function Progress:__close()
+  if self.ticker then self.ticker:cancel() end
+  self:end_line()
+end
+
+return Progress

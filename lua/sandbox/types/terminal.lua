@@ -1,0 +1,42 @@
+---@meta sandbox.core.terminal
+-- Internal: the command-line program's C module, as Lua sees it.
+
+---@class sandbox.core.terminal
+---@field SIGPIPE integer
+local terminal = {}
+
+---@class sandbox.core.Terminal
+local Terminal = {}
+
+---Blocks until `fd` is readable, a signal or input comes, or the time is over.
+---@param fd integer
+---@param seconds number
+---@param for_input boolean
+---@return integer? signal
+---@return boolean has_input
+function Terminal:wait(fd, seconds, for_input) end
+
+---@return string? input Empty if nothing has come yet, nil at the end.
+---@return sandbox.Error?
+function Terminal:read() end
+
+---Drops what would block, once a signal has come. No reader is the error `closed`.
+---@param fd integer
+---@param bytes string
+---@param hurried boolean Whether a signal came earlier.
+---@return true?, sandbox.Error?
+function Terminal:write(fd, bytes, hurried) end
+
+---From now on SIGHUP, SIGINT and SIGTERM only wake `wait`, and SIGPIPE is ignored.
+---@return sandbox.core.Terminal?, sandbox.Error?
+function terminal.take() end
+
+---@param fd integer
+---@return boolean
+function terminal.is_terminal(fd) end
+
+---Ends the process by this signal.
+---@param signal integer
+function terminal.die(signal) end
+
+return terminal

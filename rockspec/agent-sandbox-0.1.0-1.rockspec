@@ -1,0 +1,45 @@
+rockspec_format = "3.0"
+package = "agent-sandbox"
+version = "0.1.0-1"
+-- `make rock` and `make install-git` put the real address of the source in its place.
+source = { url = "agent-sandbox-0.1.0.tar.gz" }
+description = {
+  summary = "An isolated place where an AI agent runs commands and edits files",
+  detailed = "The module `sandbox` and the command `sandbox`. Isolation needs bubblewrap.",
+  license = "MIT",
+}
+supported_platforms = { "linux" }
+dependencies = {
+  "lua >= 5.4, < 5.5",
+  "argparse >= 0.7",
+  "lpeg >= 1.0",
+  "lua-cjson >= 2.1",
+}
+external_dependencies = {
+  CURL = { library = "curl" }, -- Debian keeps its headers where LuaRocks does not look
+  PCRE2 = { header = "pcre2.h", library = "pcre2-8" },
+  SECCOMP = { header = "seccomp.h", library = "seccomp" },
+  SQLITE = { header = "sqlite3.h", library = "sqlite3" },
+  UV = { header = "uv.h", library = "uv" },
+}
+build = {
+  type = "make",
+  build_target = "build",
+  install_target = "rock-files",
+  copy_directories = {},
+  variables = {
+    BUILD = ".build/rock",
+    SANITIZE = "",
+    CFLAGS = "$(CFLAGS)",
+    CPPFLAGS = "-I$(PCRE2_INCDIR) -I$(SECCOMP_INCDIR) -I$(SQLITE_INCDIR) -I$(UV_INCDIR)",
+    LDFLAGS = "-L$(CURL_LIBDIR) -L$(PCRE2_LIBDIR) -L$(SECCOMP_LIBDIR) -L$(SQLITE_LIBDIR) "
+      .. "-L$(UV_LIBDIR)",
+    LUA_CFLAGS = "-I$(LUA_INCDIR)",
+    LUA = "$(LUA)",
+    BINDIR = "$(BINDIR)",
+    LIBDIR = "$(LIBDIR)",
+    LUADIR = "$(LUADIR)",
+  },
+}
+-- LuaRocks' wrapper looks for modules in the current directory, where an agent may have written.
+deploy = { wrap_bin_scripts = false }

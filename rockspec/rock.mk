@@ -1,0 +1,46 @@
+# The rock: three ways to install it, and the target that LuaRocks calls back.
+.PHONY: install install-rock install-git rock rock-files tree
+
+ROCKSPEC := $(wildcard rockspec/*.rockspec)
+ROCK := $(basename $(notdir $(ROCKSPEC)))
+ARCHIVE := $(shell echo $(ROCK) | sed 's/-[0-9]*$$//')
+DIST = .build/dist
+URL = file://$(CURDIR)
+export TREE URL
+
+# The rocks that this one needs come from the system's packages, so no rock server is asked.
+LUAROCKS = MAKEFLAGS="-s -j$$(nproc)" LUAROCKS_CONFIG="$(CURDIR)/rockspec/luarocks-config.lua" \
+  luarocks --lua-version=5.4
+INTO_TREE = --tree="$$(printf '%s\n' "$$TREE" | sed "s|^~/|$$HOME/|")"
+with_source = { cat "$(CURDIR)/$(ROCKSPEC)"; printf 'source = { url = [[%s]] }\n' "$(1)"; }
+
+tree:
+	@test -n "$$TREE" || { echo 'say where to install: add TREE=DIR' >&2; exit 2; }
+	@$(call set_up,build rock)
+
+install: tree ## Install this checkout into TREE=DIR
+	@$(LUAROCKS) make $(INTO_TREE) $(ROCKSPEC)
+
+rock: ## Pack a source rock into .build/dist
+	@$(call set_up,rock)
+	@mkdir -p $(DIST)
+	@tar -czf $(DIST)/$(ARCHIVE).tar.gz --transform 's|^|$(ARCHIVE)/|' \
+	  LICENSE Makefile csrc lua rockspec
+	@cd $(DIST) && $(call with_source,file://$$PWD/$(ARCHIVE).tar.gz) > $(ROCK).rockspec && \
+	  $(LUAROCKS) pack $(ROCK).rockspec
+
+install-rock: tree rock ## Pack the source rock, and install that into TREE=DIR
+	@$(LUAROCKS) install $(INTO_TREE) $(DIST)/$(ROCK).src.rock
+
+install-git: tree ## Install the last commit of the repository at URL (default: this one) into TREE=DIR
+	@mkdir -p $(DIST)/git
+	@$(call with_source,git+$${URL#git+}) > $(DIST)/git/$(ROCK).rockspec
+	@$(LUAROCKS) build $(INTO_TREE) $(DIST)/git/$(ROCK).rockspec
+
+rock-files: build
+	mkdir -p "$(LUADIR)" "$(LIBDIR)" "$(BINDIR)"
+	cp -R lua/. "$(LUADIR)"
+	for file in $(patsubst $(BUILD)/lib/%,%,$(MODULES) $(PROGRAMS)); do \
+	  install -D "$(BUILD)/lib/$$file" "$(LIBDIR)/$$file" || exit; done
+	sed 's|@LUA@|$(LUA)|' rockspec/sandbox.sh > "$(BINDIR)/sandbox"
+	chmod 755 "$(BINDIR)/sandbox"

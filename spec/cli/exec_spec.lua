@@ -1,0 +1,112 @@
+local cli = require "spec.support.cli"
+local host = require "spec.support.host"
+
+describe("sandbox exec", function()
+  local dir
+  before_each(function() dir = host.directory { ["work/secret"] = "s", ["tools/t"] = "tool" } end)
+  after_each(function() local _ <close> = dir end)
+  local function run(line) return cli.run(dir, line) end
+  local function printed(out, code) return { out = out, err = "", code = code or 0 } end
+
+  it("passes raw output and the exit code on, and leaves nothing", function()
+    local result = run [[sandbox exec -- 'printf "a\0\377\033[m"; printf e >&2; exit 7']]
+    assert.same(printed("a\0\255\27[me", 7), result)
+    assert.same({}, cli.leftovers(dir))
+  end)
+
+  it("keeps several arguments as text", function()
+    local result = run [[sandbox exec -- printf '[%s]' '$HOME; id' "it's" '' '*' -- --json]]
+    assert.same(printed "[$HOME; id][it's][][*][--][--json]", result)
+  end)
+
+  it("does not take the command's flags for its own", function()
+    local result = run "sandbox exec echo --timeout 5"
+    assert.equal(2, result.code)
+    cli.has(result.err, "then --, then the command")
+  end)
+
+  it("forwards all of a large input, and cuts none of the output", function()
+    local result = run "seq 1000000 > in; cat in | sandbox exec -- cat | cmp - in && echo same"
+    assert.same(printed "same\n", result)
+  end)
+
+  it("needs no end of input", function()
+    assert.same(printed "y\n", run "yes | sandbox exec -- head -1")
+    assert.same(printed "hi\n", run "mkfifo idle; sandbox exec -- echo hi 0<>idle")
+    assert.same(printed "", run "sandbox exec -- cat <&-")
+  end)
+
+  it("streams in both directions", function()
+    local result = run [[coproc sandbox exec -- 'echo ask; read a; echo "got $a"; read a'
+      read q <&"${COPROC[0]}"; echo "$q!" >&"${COPROC[1]}"
+      read r <&"${COPROC[0]}"; echo >&"${COPROC[1]}"; echo "$r"; wait]]
+    assert.same(printed "got ask!\n", result)
+  end)
+
+  it("ends quietly when its reader goes, and loudly when the disk is full", function()
+    assert.same(printed "y\n141\n", run "sandbox exec -- yes | head -1; echo ${PIPESTATUS[0]}")
+    local result = run "sandbox exec -- echo lost > /dev/full"
+    assert.equal(1, result.code)
+    cli.has(result.err, "cannot write the output")
+    assert.same({}, cli.leftovers(dir))
+  end)
+
+  it("gives 124 at the timeout", function()
+    local result = run "sandbox exec --timeout 0.1 -- sleep 60"
+    assert.same(
+      { out = "", err = "sandbox: the command timed out after 0.1 s\n", code = 124 },
+      result
+    )
+  end)
+
+  it("dies of SIGTERM and leaves nothing, even while its reader is stalled", function()
+    local result = run [[mkfifo stalled; exec 3<>stalled
+      sandbox exec --workspace work -- 'head -c 100000 /dev/zero; touch up; yes' >&3 &
+      until [ -e work/up ]; do sleep 0.02; done; kill $!; wait $!]]
+    assert.equal(143, result.code)
+    assert.same({}, cli.leftovers(dir))
+  end)
+
+  it("sets only the variables that it is given", function()
+    local result = run [[A=1 B=2 sandbox exec --env A --env C=x=y -- 'echo "$A,$B,$C"']]
+    assert.same(printed "1,,x=y\n", result)
+    cli.has(run("sandbox exec --env NOT_SET_HERE -- true").err, "--env NOT_SET_HERE: it is not set")
+  end)
+
+  it("mounts read-only unless told otherwise", function()
+    local line = "sandbox exec --mount tools:/t%s -- 'cat /t/t; touch /t/new 2>/dev/null'"
+    assert.same(printed("tool", 1), run(line:format("")))
+    assert.same(printed "tool", run(line:format(":rw")))
+    assert.same({ "new", "t" }, host.list(dir / "tools"))
+  end)
+
+  it("hides and protects paths", function()
+    assert.same(printed "s", run "sandbox exec --workspace work -- cat secret")
+    assert.equal(1, run("sandbox exec --workspace work --deny secret -- cat secret").code)
+    assert.equal(1, run("sandbox exec --workspace work --read-only secret -- rm secret").code)
+  end)
+
+  it("copies files in and out", function()
+    local result = run [[sandbox exec --upload tools/t --upload work/secret:/tmp \
+      --download both --download both:work --download both:named -- 'cat t /tmp/secret > both']]
+    assert.same(printed "", result)
+    for _, name in ipairs { "both", "work/both", "named" } do
+      assert.equal("tools", host.read(dir / name))
+    end
+  end)
+
+  it("does not download through a link that the command has planted", function()
+    local line = "cd work; sandbox exec --workspace . --download /tmp/x:%s -- 'echo x > /tmp/x; %s'"
+    run(line:format("x", "ln -s ../tools/t x"))
+    run(line:format("d/t", "ln -s ../tools d"))
+    assert.equal("tool", host.read(dir / "tools/t"))
+  end)
+
+  it("gives 125 and the cause when the sandbox or a transfer fails", function()
+    for _, flag in ipairs { "--workspace", "--mount", "--upload", "--download" } do
+      local result = run(("sandbox exec %s missing -- true"):format(flag))
+      assert.equal(125, result.code)
+      cli.has(result.err, "missing")
+    end
+  end)
+end)
