@@ -1,0 +1,111 @@
+local conformance = require "spec.support.conformance"
+local files = require "spec.support.files"
+local sandbox = require "sandbox"
+
+local code, read = files.code, files.read
+
+local LONG = ("long "):rep(200000)
+
+-- The file, the old text, the new, the result, and the count for a `replace_all`.
+local EDITS = {
+  ["a word within a line"] = { "one two\nthree", "tw", "TW", "one TWo\nthree" },
+  ["several lines"] = { "a\nb\nc\n", "a\nb", "ab", "ab\nc\n" },
+  ["text with nothing"] = { "keep drop keep", "drop ", "", "keep keep" },
+  ["the whole file with nothing"] = { "all", "all", "", "" },
+  ["text with itself"] = { "same", "same", "same", "same" },
+  ["whitespace alone"] = { "a \t b", " \t ", " ", "a b" },
+  ["characters beyond ASCII"] = { "你好 🌍", "🌍", "мир", "你好 мир" },
+  ["what looks like a pattern"] = { "$1.00 [a-z]* %d ab", "[a-z]* %d", "(.+)", "$1.00 (.+) ab" },
+  ["with what looks like a template"] = { "x", "x", [[%1 $& $$ \1]], [[%1 $& $$ \1]] },
+  ["very long texts"] = { "<" .. LONG .. ">", LONG, LONG:upper(), "<" .. LONG:upper() .. ">" },
+  ["every occurrence"] = { "a b a\na", "a", "aa", "aa b aa\naa", 3 },
+  ["occurrences that do not overlap"] = { "aaa", "aa", "b", "ba" },
+  ["one byte of a GBK file"] = { "\xD6\xD0\r\nx=1\r\n", "x=1", "x=2", "\xD6\xD0\r\nx=2\r\n" },
+  ["after a BOM, which stays"] = { "\u{FEFF}a", "a", "b", "\u{FEFF}b" },
+  ["across CRLF, given LF"] = { "a\r\nb\r\n", "a\nb", "c\nd\ne", "c\r\nd\r\ne\r\n" },
+  ["from a CRLF, given LF"] = { "a\r\nb\r\n", "\nb\n", "!", "a!" },
+  ["with each line's own ending"] = {
+    "x\r\nx\nx\r\n",
+    "x",
+    "1\n2",
+    "1\r\n2\r\n1\n2\n1\r\n2\r\n",
+    3,
+  },
+  ["with the first line's ending"] = { "a\nb\r\nc", "a\nb\n", "1\n2\n", "1\n2\nc" },
+  ["with the ending of the line before"] = { "a\r\nb", "b", "b\nc", "a\r\nb\r\nc" },
+  ["with LF in a file of one line"] = { "a", "a", "a\nb", "a\nb" },
+  ["without doubling a CR"] = { "a\r\n", "a", "1\r\n2", "1\r\n2\r\n" },
+  ["exactly, given a CR"] = { "a\r\nb\r\na\nb", "a\r\nb", "1\n2", "1\n2\r\na\nb" },
+  ["beside a lone CR"] = { "a\r\r\nb\r", "\nb", "\nc", "a\r\r\nc\r" },
+}
+
+conformance(describe, "edit_file", function(open, supports)
+  for what, case in pairs(EDITS) do
+    it("replaces " .. what, function()
+      local box <close> = files.with(open(), { a = case[1] })
+      local result = box:edit_file("a", case[2], case[3], { replace_all = case[5] ~= nil })
+      assert.same({ occurrences = case[5] or 1 }, result)
+      assert.equal(case[4], read(box, "a"))
+    end)
+  end
+
+  it("changes nothing when it fails, and says why", function()
+    local box <close> = open()
+    for _, case in ipairs {
+      { "a a\na", "a", "multiple_matches", "occurs 3 times" },
+      { "a\nb a\r\nb", "a\nb", "multiple_matches", "occurs 2 times" },
+      { "a", "A", "no_match", "not found" },
+      { "", "\n", "no_match", "not found" },
+      { "a\nb", "a\r\nb", "no_match", "not found" },
+      { "a\nb", "b\n", "no_match", "no final newline" },
+      { "a\r\nb", "a\nb\n", "no_match", "no final newline" },
+      { "a", "", "invalid_argument", "empty" },
+      { "a\0b", "a", "not_text", "3 bytes" },
+      { "\xFF\xFEa\0", "a", "not_text", "UTF-16" },
+    } do
+      assert(box:write_file("a", case[1]))
+      local _, err = box:edit_file("a", case[2], "c\n")
+      assert.equal(case[3], err.code)
+      assert.matches(case[4], err.message, 1, true)
+      assert.equal(case[1], read(box, "a"))
+    end
+  end)
+
+  it("needs a match with replace_all too", function()
+    local box <close> = files.with(open(), { a = "a" })
+    assert.equal("no_match", code(box:edit_file("a", "b", "c", { replace_all = true })))
+  end)
+
+  local function edit_at_once(box, names)
+    local tasks = {}
+    for i = 1, 20 do
+      local name, row = names[i % #names + 1], files.rows(i, i)
+      tasks[i] = sandbox.spawn(box.edit_file, box, name, row, row:upper())
+    end
+    for _, task in ipairs(tasks) do
+      assert(task:wait())
+    end
+    assert.equal(files.rows(1, 20):upper(), read(box, names[1]))
+  end
+
+  it("keeps all of twenty parallel edits", function()
+    local box <close> = files.with(open(), { a = files.rows(1, 20) })
+    edit_at_once(box, { "a" })
+  end)
+
+  if not supports.execute then return end
+
+  it("keeps parallel edits that come through different links", function()
+    local box <close> = files.with(open(), { a = files.rows(1, 20), b = files.rows(1, 20) })
+    files.sh(box, "ln -s a soft; mkdir d; ln b d/hard")
+    edit_at_once(box, { "a", "soft" })
+    edit_at_once(box, { "b", "d/hard" })
+  end)
+
+  it("leaves a script runnable", function()
+    local box <close> = files.with(open(), { a = "#!/bin/sh\necho 1\n" })
+    files.sh(box, "chmod 755 a")
+    assert(box:edit_file("a", "1", "2"))
+    assert.equal("755\n2\n", files.sh(box, "stat -c %a a; ./a"))
+  end)
+end)
