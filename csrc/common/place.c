@@ -130,7 +130,7 @@ static int step(Walk *walk, bool *done) {
 }
 
 int sb_place_find(SbPlace *place, const SbRoot *root, const char *path, int flags) {
-  Walk walk = {.place = place, .flags = flags, .root = flags & SB_UNCONFINED ? NULL : root};
+  Walk walk = {.place = place, .flags = flags, .root = root};
   walk.rest = walk.text + sizeof walk.text - 1;
   int failure = push(&walk, path, strlen(path));
   if (!failure) failure = enter_root(&walk);

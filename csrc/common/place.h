@@ -8,12 +8,11 @@
 
 #include "common/system.h"
 
-/* The first two come from the host: lua/sandbox/guest/files.lua has the same numbers. */
+/* The first comes from the host: lua/sandbox/guest/ has the same number. */
 enum {
   SB_NO_LINKS = 1,     /* a link that would be followed is refused */
-  SB_UNCONFINED = 2,   /* starts at the system's root, whatever root is given */
-  SB_KEEP_LAST = 4,    /* a link at the very end is the result */
-  SB_MAKE_PARENTS = 8, /* missing directories on the way are made */
+  SB_KEEP_LAST = 2,    /* a link at the very end is the result */
+  SB_MAKE_PARENTS = 4, /* missing directories on the way are made */
 };
 
 /* Failures beside the errno values. */

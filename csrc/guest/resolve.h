@@ -8,8 +8,7 @@
 
 #define SB_ROOT_FLAG "--root"
 
-/* Makes the real directory `path` stand for "/". Only before the first request. False with errno.
- */
+/* Makes a real directory stand for "/". Only before the first request. False with errno. */
 bool sb_confine(const char *path);
 
 /* sb_place_find, from the guest's root. */

@@ -1,10 +1,59 @@
 -- Runs a part of the conformance suite once for each backend.
+local host = require "spec.support.host"
 local sandbox = require "sandbox"
 
--- Each entry holds the options that open an empty backend.
+local function open_with(config, given)
+  for key, value in pairs(given or {}) do
+    config[key] = value
+  end
+  return assert(sandbox.open(config))
+end
+
+local stores = 0
+local scratch = setmetatable({ host.directory() }, {
+  __gc = function(self) local _ <close> = self[1] end,
+})
+
+-- A composite leaves its members open, so this one is taught to close them.
+local function composite(default, routes)
+  local box = open_with { provider = "composite", default = default, routes = routes }
+  function box.driver.close(_, failure)
+    for _, route in pairs(routes) do
+      route.driver:close(failure)
+    end
+    return default.driver:close(failure)
+  end
+  return box
+end
+
+-- Each entry opens an empty backend.
 local BACKENDS = {
-  bubblewrap = function() return {} end,
-  local_shell = function() return { provider = "local_shell" } end,
+  bubblewrap = function(given) return open_with({}, given) end,
+  local_shell = function(given) return open_with({ provider = "local_shell" }, given) end,
+  filesystem = function(given) return open_with({ provider = "filesystem" }, given) end,
+  state = function(given) return open_with({ provider = "state" }, given) end,
+  thread = function(given)
+    local threads = require("sandbox.agent.threads.memory").new()
+    assert(threads:claim("t"))
+    local box = assert(require("sandbox.backends.state").for_thread(threads:state("t")))
+    box.settings.timeout = given and given.timeout or box.settings.timeout
+    return box
+  end,
+  store = function(given)
+    stores = stores + 1
+    local config = { provider = "store", path = scratch[1] / "files.db", namespace = "n" .. stores }
+    return open_with(config, given)
+  end,
+  composite = function(given)
+    return composite(open_with({}, given), { ["/memories"] = open_with { provider = "state" } })
+  end,
+  -- Works inside a route, so that every path gains and loses a prefix.
+  routed = function(given)
+    local route = open_with { provider = "filesystem" }
+    local box = composite(open_with({ provider = "state" }, given), { ["/mnt/route"] = route })
+    box.cwd = "/mnt/route"
+    return box
+  end,
 }
 
 local names = {}
@@ -16,13 +65,7 @@ table.sort(names)
 -- `define(open, supports)` declares specs. `open(options)` gives a new, empty backend.
 return function(describe, subject, define)
   for _, name in ipairs(names) do
-    local function open(given)
-      local config = BACKENDS[name]()
-      for key, value in pairs(given or {}) do
-        config[key] = value
-      end
-      return assert(sandbox.open(config))
-    end
+    local open = BACKENDS[name]
     local probe <close> = open()
     describe(("%s on #%s"):format(subject, name), function() define(open, probe.supports) end)
   end

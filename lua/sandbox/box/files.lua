@@ -93,10 +93,7 @@ end
 function files.read(box, file, given)
   local target, how = begin("box:read_file", box, file, given, READ)
   if not target then return nil, how end
-  if box.driver.read_page and not how.filter then return box.driver:read_page(target, how) end
-  how.max_size = page.MAX_BYTES
-  local reader <close> = box.driver:reader(target, how)
-  return page.cut(target, reader, how)
+  return page.read(box.driver, target, how)
 end
 
 ---Cancellation waits for this, so that `cancelled` always means that nothing changed.

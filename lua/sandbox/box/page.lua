@@ -45,7 +45,7 @@ end
 ---@param reader sandbox.Reader
 ---@param how sandbox.ReadOptions
 ---@return sandbox.Page?, sandbox.Error?
-function page.cut(path, reader, how)
+local function cut(path, reader, how)
   local finder = core.page(how.offset, how.limit, how.max_bytes)
   local first_line <close> = core.window(how.max_bytes or 0)
   local next_chunk, pieces, room = chunks(reader, how.filter), {}, how.max_bytes or page.MAX_BYTES
@@ -74,6 +74,17 @@ function page.cut(path, reader, how)
   end
   return nil,
     errors.new("too_large", "cannot read %s: the page is over 256 MiB; pass a limit", path)
+end
+
+---@param driver sandbox.Driver
+---@param path string
+---@param how sandbox.ReadOptions
+---@return sandbox.Page?, sandbox.Error?
+function page.read(driver, path, how)
+  if driver.read_page and not how.filter then return driver:read_page(path, how) end
+  local reading = { follow_links = how.follow_links, text = how.text, max_size = page.MAX_BYTES }
+  local reader <close> = driver:reader(path, reading)
+  return cut(path, reader, how)
 end
 
 return page

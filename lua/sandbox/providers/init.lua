@@ -22,10 +22,19 @@ local providers = {}
 ---@field timeout? number Seconds a command; 120 by default.
 ---@field max_output? integer Bytes kept of a command's output; 65536 by default.
 ---@field state_dir? string
+---@field root? string For "filesystem": another name for `workspace`.
+---@field path? string For "store": the SQLite file.
+---@field namespace? string For "store".
+---@field default? sandbox.Box For "composite".
+---@field routes? table<string, sandbox.Box> For "composite": by path prefix.
 
 local BUILT_IN = {
-  bubblewrap = true,
-  local_shell = true,
+  bubblewrap = "sandbox.providers.bubblewrap",
+  local_shell = "sandbox.providers.local_shell",
+  filesystem = "sandbox.backends.filesystem",
+  state = "sandbox.backends.state",
+  store = "sandbox.backends.store",
+  composite = "sandbox.backends.composite",
 }
 
 -- Asking a provider for one of these that it lacks is a failure, where a misspelling is a mistake.
@@ -45,7 +54,7 @@ local FEATURES = {
 }
 
 local function find(name)
-  if BUILT_IN[name] then return require("sandbox.providers." .. name) end
+  if BUILT_IN[name] then return require(BUILT_IN[name]) end
   local hint = options.nearest(name, BUILT_IN)
   error(("sandbox.open: unknown provider %q; did you mean %q?"):format(name, hint), 0)
 end
@@ -65,12 +74,10 @@ local function check(provider, given)
   return options.check("sandbox.open", given, schema)
 end
 
----@param given? sandbox.OpenOptions
+---@param provider sandbox.Provider
+---@param given table
 ---@return sandbox.Box?, sandbox.Error?
-function providers.open(given)
-  given = options.value("sandbox.open", "the options", given, { type = "table", default = {} })
-  local rule = { type = "string", default = "bubblewrap" }
-  local provider = find(options.value("sandbox.open", "provider", given.provider, rule))
+function providers.start(provider, given)
   local config, unsupported = check(provider, given)
   if not config then return nil, unsupported end
   local env, invalid = execute.environment({}, config.env)
@@ -80,7 +87,7 @@ function providers.open(given)
   local driver, err = provider.open(config)
   if not driver then return nil, err end
   local supports = { execute = false, delete = false, staged_writes = false, named = false }
-  for name, value in pairs(provider.supports) do
+  for name, value in pairs(driver.supports or provider.supports) do
     supports[name] = value
   end
   return Box.new(driver, supports, {
@@ -89,6 +96,15 @@ function providers.open(given)
     timeout = config.timeout or 120,
     max_output = config.max_output or 65536,
   })
+end
+
+---@param given? sandbox.OpenOptions
+---@return sandbox.Box?, sandbox.Error?
+function providers.open(given)
+  given = options.value("sandbox.open", "the options", given, { type = "table", default = {} })
+  local rule = { type = "string", default = "bubblewrap" }
+  local provider = find(options.value("sandbox.open", "provider", given.provider, rule))
+  return providers.start(provider, given)
 end
 
 return providers

@@ -26,6 +26,8 @@
 
 ---@class sandbox.Driver
 ---@field cwd string
+---@field supports? table<string, boolean> In place of the provider's.
+---@field outputs? string The directory for saved output.
 ---@field execute fun(self, job: sandbox.Job, out: sandbox.Output): sandbox.Ending?, sandbox.Error?
 ---@field saver fun(self): sandbox.Saver
 ---@field info fun(self): table A new table each time.

@@ -1,0 +1,34 @@
+-- Internal: gives a backend that has no /tmp a place for saved output, apart from its files.
+local Router = require "sandbox.backends.router"
+local Tree = require "sandbox.backends.tree"
+
+---@class sandbox.WithOutputs: sandbox.Router
+---@field saved sandbox.Tree
+local WithOutputs = setmetatable({ outputs = "/.sandbox-output" }, Router)
+WithOutputs.__index = WithOutputs
+
+function WithOutputs:saver()
+  local saver = self.saved:saver()
+  local commit = saver.commit
+  function saver.commit()
+    local name, err = commit(saver)
+    return name and self.outputs .. name, err
+  end
+  return saver
+end
+
+function WithOutputs:close(failure)
+  self.saved:close(failure)
+  return self.default.driver:close(failure)
+end
+
+---@param files sandbox.Driver
+---@param shelf sandbox.Shelf For the output.
+---@return sandbox.Driver
+return function(files, shelf)
+  local saved = Tree.new(shelf)
+  local route = { prefix = WithOutputs.outputs, driver = saved, hidden = true }
+  local driver = Router.new(files, { route }, WithOutputs)
+  driver.saved = saved
+  return driver
+end
