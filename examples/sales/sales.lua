@@ -92,6 +92,7 @@ local function read_amount(cell, line)
   end
   whole = ungroup(whole)
   local plain = whole and sign .. whole .. (fraction and "." .. fraction or "")
+  if digits:find("^%d[.,]?%d*[eE][-+]?%d%d?$") then plain = sign .. digits:gsub(",", ".") end
   local value = plain and tonumber(plain)
   if not value then refuse(line, "the amount %q is not a number; write it as 1234.50", cell) end
   if math.abs(value + 0.0) > MAX_AMOUNT then refuse(line, "the amount %q is over 10^12", cell) end

@@ -76,6 +76,13 @@ describe("the sales job's host", function()
     it("reads " .. name, function() assert.equal("date,amount\n1/2,1234.5\n", read(bytes)) end)
   end
 
+  it(
+    "reads a spreadsheet's exponents and negatives",
+    function()
+      assert.equal("date,amount\n1/2,1.2E+03\n1/3,-5\n", read "date;amount\n1/2;1,2E+03\n1/3;(5)")
+    end
+  )
+
   for rows, message in pairs {
     ['1/2,"1,234"'] = 'line 2: "1,234" could be thousands or decimals',
     ["1/2,1.234"] = 'line 2: "1.234" could be thousands or decimals',

@@ -13,12 +13,9 @@ cli.program = host.quote(host.lua) .. " " .. host.quote(root .. "/lua/sandbox/cl
 -- A shell line in `dir`, in which `sandbox` is the command and `dir / "state"` its state.
 function cli.script(dir, line)
   host.write(dir / ".bin/sandbox", ('#!/bin/sh\nexec %s "$@"\n'):format(cli.program))
-  return ('cd %s && chmod +x .bin/* && %s PATH="$PWD/.bin:$PATH" XDG_STATE_HOME=%s bash -c %s'):format(
-    host.quote(dir.path),
-    cli.clean,
-    host.quote(dir / "state"),
-    host.quote(line)
-  )
+  local script =
+    'cd %s && chmod +x .bin/* && %s PATH="$PWD/.bin:$PATH" XDG_STATE_HOME=%s bash -c %s'
+  return script:format(host.quote(dir.path), cli.clean, host.quote(dir / "state"), host.quote(line))
 end
 
 -- Gives { out, err, code }.

@@ -57,6 +57,9 @@ end
 ---Escapes what JSON allows raw and a terminal would obey. The value stays the same.
 ---@param encoded string Valid UTF-8.
 ---@return string
-function visible.json(encoded) return spell_hidden(encoded:gsub("\127", "\\u007f"), spell_as_json) end
+function visible.json(encoded)
+  encoded = encoded:gsub("\127", "\\u007f")
+  return spell_hidden(encoded, spell_as_json)
+end
 
 return visible

@@ -6,7 +6,7 @@
 local terminal = {}
 
 ---@class sandbox.core.Terminal
-local Terminal = {}
+local Terminal = {} -- luacheck: ignore 241
 
 ---Blocks until `fd` is readable, a signal or input comes, or the time is over.
 ---@param fd integer
