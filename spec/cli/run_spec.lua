@@ -22,6 +22,12 @@ describe("sandbox run", function()
     assert.same({ out = "Counted.\n", err = "", code = 0 }, run(RUN .. "--quiet count"))
   end)
 
+  it("counts the lines of a flood, and shows its last ones", function()
+    replay { "seq 200000; printf end", { content = "." } }
+    local expected = "  6\n  [199991 more lines]\n  199998\n  199999\n  200000\n  end\n"
+    cli.has(run(RUN .. "count").err, expected)
+  end)
+
   it("prints one JSON object with the exact text", function()
     local text = "a\27[2J\u{9B}\127\u{E0041}"
     replay { "echo hi", { content = text } }

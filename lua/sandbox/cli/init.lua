@@ -82,7 +82,7 @@ function cli.main(words)
   sandbox.shutdown()
   console.die_if_signalled()
   if err and err.code == "usage" then return exit.USAGE end
-  return code or failure_code or exit.FAILED
+  return (code or failure_code or exit.FAILED) --[[@as integer]]
 end
 
 return cli

@@ -22,6 +22,7 @@ Progress.__index = Progress
 
 local HEAD_LINES, TAIL_LINES, LINE_LENGTH, TICK = 6, 4, 200, 0.1
 local LINE_BYTES = 4 * LINE_LENGTH + 4
+local LAST_LINES = "^(" .. ("[^\n]*\n"):rep(TAIL_LINES) .. "[^\n]*)\n" -- of reversed text
 local SPINNER = { "⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏" }
 local ERASE, NO_WRAP, WRAP = "\r\27[K", "\27[?7l", "\27[?7h"
 
@@ -49,7 +50,7 @@ function Progress:begin(activity)
   self.activity, self.since = activity, core.now()
 end
 
----@private
+---@package
 function Progress:draw_status()
   if self.mid_line then return end
   local elapsed = core.now() - self.since
@@ -132,6 +133,12 @@ end
 function on.tool_output(self, event)
   local chunk, at = event.chunk, 1
   self.lines = self.lines or 0
+  -- Of a flood, most lines need only be counted.
+  local last_lines = self.lines >= HEAD_LINES and chunk:reverse():match(LAST_LINES)
+  if last_lines then
+    at, self.partial = #chunk - #last_lines + 1, ""
+    self.lines = self.lines + select(2, chunk:gsub("\n", "")) - TAIL_LINES
+  end
   repeat
     local ending = chunk:find("\n", at, true)
     self.partial = (self.partial .. chunk:sub(at, (ending or 0) - 1)):sub(1, LINE_BYTES)
