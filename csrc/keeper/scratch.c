@@ -25,7 +25,8 @@ bool sb_scratch_create(const char *path, const char *const *subdirectories) {
   if (mkdir(path, S_IRWXU) != 0) return false;
   int directory = open_directory(AT_FDCWD, path); /* never closed: it is the lock */
   if (directory < 0) return false;
-  flock(directory, LOCK_EX); /* where it fails, so does the sweeper's */
+  fchmod(directory, S_IRWXU); /* an inherited setgid bit would trip the seccomp filter */
+  flock(directory, LOCK_EX);  /* where it fails, so does the sweeper's */
   for (; *subdirectories; subdirectories++)
     if (mkdirat(directory, *subdirectories, S_IRWXU) != 0) return false;
   return true;

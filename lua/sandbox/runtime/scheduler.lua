@@ -102,6 +102,11 @@ local function run_next()
   end
 end
 
+-- Makes the descriptor that the host polls readable, if a step has work that it would not show.
+local function ask_for_step()
+  if host_polls and (first <= last or not poller.settled()) then poller.ring() end
+end
+
 local function block(waiter)
   while not waiter.outcome do
     if first > round_end then poll(LONGEST_BLOCK) end
@@ -110,6 +115,7 @@ local function block(waiter)
       run_next()
     end
   end
+  ask_for_step()
 end
 
 ---Whether the running task has been cancelled. Whoever asks must then give up.
@@ -235,15 +241,17 @@ function scheduler.step(budget)
   slice_end = now() + budget
   repeat
     if first > round_end then poll(0) end
-    if first > last then return end
+    if first > last then break end
     run_next()
   until now() >= slice_end
+  ask_for_step()
 end
 
 ---@return integer
 function scheduler.fd()
+  if not host_polls then poller.poll(0, scheduler.notify) end -- or not even a ring would show
   host_polls = true
-  if first <= last then poller.ring() end
+  ask_for_step()
   return poller.fileno()
 end
 

@@ -1,0 +1,243 @@
+local conformance = require "spec.support.conformance"
+local host = require "spec.support.host"
+local sandbox = require "sandbox"
+
+-- A sleep that no other process on the machine is running, and a command that counts it.
+local function unique_sleep()
+  local seconds = ("600.%09d"):format(math.random(0, 999999999))
+  return "sleep " .. seconds, ("pgrep -cfx 'sleep %s'"):format(seconds)
+end
+
+conformance(describe, "execute", function(open, supports)
+  local box
+  before_each(function() box = open() end)
+  after_each(function() box:close() end)
+
+  if not supports.execute then
+    return it(
+      "is unsupported",
+      function() assert.equal("unsupported", select(2, box:execute("true")).code) end
+    )
+  end
+
+  local function output(command, given) return assert(box:execute(command, given)).output end
+  local function failure(command, given)
+    local result, err = box:execute(command, given)
+    assert.is_nil(result)
+    return err.code
+  end
+
+  it(
+    "gives standard output and error in order, with the exit code",
+    function()
+      assert.same({
+        output = "a\nb\nc\n",
+        exit_code = 3,
+        truncated = false,
+        timed_out = false,
+        total_bytes = 6,
+      }, box:execute("echo a; echo b >&2; echo c > /dev/stdout; exit 3"))
+    end
+  )
+
+  it("gives 127 for an unknown command, 2 for bad syntax and 128+N for a signal", function()
+    local result = assert(box:execute("no-such-program"))
+    assert.equal(127, result.exit_code)
+    assert.matches("no%-such%-program: .*not found", result.output)
+    assert.equal(127, box:execute("-rf").exit_code)
+    assert.equal(2, box:execute("if then").exit_code)
+    assert.equal(0, box:execute("").exit_code)
+    assert.equal(143, box:execute("kill $$").exit_code)
+    assert.equal(137, box:execute("kill -9 $$").exit_code)
+  end)
+
+  it("keeps files between commands, but not the directory or variables", function()
+    output("mkdir sub; cd sub; export KEPT=1; echo x > f")
+    assert.equal(box.cwd .. "\n\nx\n", output("pwd; echo $KEPT; cat sub/f"))
+  end)
+
+  it("runs in cwd, which must be a directory", function()
+    output("mkdir 'a b'; touch file")
+    assert.equal(box.cwd .. "/a b\n", output("pwd", { cwd = "a b" }))
+    assert.equal("file_not_found", failure("true", { cwd = "missing" }))
+    assert.equal("not_a_directory", failure("true", { cwd = "file" }))
+    assert.equal("invalid_path", failure("true", { cwd = "" }))
+  end)
+
+  it("has four variables, then the sandbox's, then the call's", function()
+    local own <close> = open { env = { A = "box", B = "box", TERM = "xterm" } }
+    local names = own:execute("env | cut -d= -f1 | grep -vxE 'PWD|OLDPWD|SHLVL|_' | sort").output
+    assert.equal("A\nB\nHOME\nLANG\nPATH\nTERM\n", names)
+    local given = { env = { B = "$(x) 'call'\n", N = 1 } }
+    assert.equal(
+      "box|$(x) 'call'\n|1|xterm|C.UTF-8|",
+      own:execute([[printf '%s|' "$A" "$B" $N $TERM $LANG]], given).output
+    )
+    assert.equal("dumb\n", output("echo $TERM"))
+  end)
+
+  it("refuses what no command or environment can hold", function()
+    assert.equal("invalid_argument", failure("echo a\0b"))
+    assert.equal("invalid_argument", failure("true", { env = { ["A=B"] = "c" } }))
+    assert.equal("invalid_argument", failure("true", { env = { "A=B" } }))
+    assert.equal("invalid_argument", failure("true", { env = { A = "\0" } }))
+    assert.equal("too_large", failure("true", { env = { A = ("x"):rep(200000) } }))
+    assert.equal("too_large", failure(("x"):rep((64 << 20) + 1)))
+    assert.error_matches(function() box:execute("true", { timout = 1 }) end, 'mean "timeout"')
+  end)
+
+  it("gives a bare cat the end of its input at once, and no terminal", function()
+    assert.equal("", output("cat"))
+    assert.equal("", output("cat", { stdin = "" }))
+    assert.equal("none\n", output("test -t 0 || test -t 1 || (: < /dev/tty) 2>&- || echo none"))
+  end)
+
+  it("passes megabytes of binary stdin while output flows back", function()
+    local input = ("\0\255binary\n"):rep(400000)
+    assert.is_true(input == output("cat", { stdin = input, max_output = #input }))
+    assert.equal("\0", output("head -c 1", { stdin = input }))
+  end)
+
+  it(
+    "runs a heredoc whose terminator has no newline",
+    function() assert.equal("$a\n", output("cat <<'EOF'\n$a\nEOF")) end
+  )
+
+  it("runs a command of megabytes", function()
+    local command = "wc -c <<'EOF'\n" .. ("x"):rep(3000000) .. "\nEOF\ncat; exit 5"
+    local result = assert(box:execute(command, { stdin = "in" }))
+    assert.same({ "3000001\nin", 5 }, { result.output, result.exit_code })
+  end)
+
+  it("keeps its text out of every process's arguments", function()
+    local word = "word" .. math.random(1 << 40)
+    assert.equal("0\nalive\n", output(("pgrep -cf %s; echo alive"):format(word)))
+  end)
+
+  it("prints a long git log with no pager", function()
+    local log = output [[
+      git init -q . 2>&-
+      for i in $(seq 200); do printf 'commit refs/heads/m\ncommitter a <a@b> 1 +0000\ndata 0\n'; done |
+        git fast-import --quiet
+      git log --oneline m]]
+    assert.equal(200, select(2, log:gsub("\n", "")))
+  end)
+
+  it("returns while a background process lives on, and keeps reading its output", function()
+    local sleep, count = unique_sleep()
+    assert.equal("up\n", output(sleep .. " & echo up"))
+    host.eventually(function() return output(count) == "1\n" end)
+    output("(until test -e go; do sleep 0.01; done; seq 100000 && touch done) &")
+    assert.equal(0, box:execute("touch go; until test -e done; do sleep 0.01; done").exit_code)
+  end)
+
+  it(
+    "returns although a background process floods the output",
+    function() assert.equal(7, box:execute("yes & exit 7").exit_code) end
+  )
+
+  it("runs many commands at a time", function()
+    local tasks = {}
+    for i = 1, 40 do
+      local command = "touch %d; until test $(ls | wc -l) = 40; do sleep 0.05; done; echo %d"
+      tasks[i] = sandbox.spawn(output, command:format(i, i))
+    end
+    for i, task in ipairs(tasks) do
+      assert.equal(i .. "\n", task:wait())
+    end
+  end)
+
+  describe("past its timeout", function()
+    for name, template in pairs {
+      ["a pipeline"] = "echo half; SLEEP | cat",
+      ["processes that ignore SIGTERM"] = "trap '' TERM; echo half; SLEEP & SLEEP",
+      ["daemons"] = "echo half; (setsid SLEEP &); trap '' TERM; (env -i setsid SLEEP &); SLEEP",
+      ["stopped processes"] = "echo half; SLEEP & kill -STOP $! $$",
+    } do
+      it("ends " .. name .. " and keeps the output", function()
+        local sleep, count = unique_sleep()
+        local result = assert(box:execute((template:gsub("SLEEP", sleep)), { timeout = 1 }))
+        assert.same({ "half\n", 124, true }, { result.output, result.exit_code, result.timed_out })
+        assert.equal("0\n", output(count))
+      end)
+    end
+
+    it("sends SIGTERM first, and spares an earlier command's background process", function()
+      local sleep, count = unique_sleep()
+      output(sleep .. " &")
+      assert.equal("bye\n", output("trap 'echo bye; exit' TERM; sleep 60 & wait", { timeout = 1 }))
+      assert.equal("1\n", output(count))
+    end)
+
+    it("takes the sandbox's timeout, unless the call has none", function()
+      local brief <close> = open { timeout = 0.1 }
+      assert.is_true(brief:execute("sleep 60").timed_out)
+      assert.is_false(brief:execute("sleep 0.3", { timeout = math.huge }).timed_out)
+      assert.is_false(box:execute("exit 124").timed_out)
+    end)
+  end)
+
+  it("ends the tree when cancelled, and keeps the output", function()
+    local sleep, count = unique_sleep()
+    local started = sandbox.future()
+    local task = sandbox.spawn(
+      box.execute,
+      box,
+      ("trap '' TERM; (setsid %s &); echo so far; %s"):format(sleep, sleep),
+      { on_output = function() started:resolve() end }
+    )
+    started:wait()
+    task:cancel()
+    local result, err = task:wait()
+    assert.same({ nil, "cancelled", "so far\n" }, { result, err.code, err.output })
+    assert.equal("0\n", output(count))
+  end)
+
+  it("is cancelled although on_output was waiting and ignores it", function()
+    local started = sandbox.future()
+    local task = sandbox.spawn(box.execute, box, "yes", {
+      on_output = function()
+        started:resolve()
+        sandbox.sleep(600)
+      end,
+    })
+    started:wait()
+    task:cancel()
+    assert.equal("cancelled", select(2, task:wait()).code)
+  end)
+
+  it("ends the command when on_output raises", function()
+    local sleep, count = unique_sleep()
+    assert.has_error(function()
+      box:execute("echo x; " .. sleep, { on_output = function() error("mine", 0) end })
+    end, "mine")
+    host.eventually(function() return output(count) == "0\n" end)
+  end)
+
+  it("lets on_output use the sandbox, and holds up only its own command", function()
+    local total, answers = 0, {}
+    local function slow(chunk)
+      total = total + #chunk
+      answers[output("echo other")] = true
+    end
+    assert(box:execute("head -c 3000000 /dev/zero", { on_output = slow }))
+    assert.same({ 3000000, { ["other\n"] = true } }, { total, answers })
+  end)
+
+  it("gives closed after close, also to a command that was running", function()
+    local started = sandbox.future()
+    local task = sandbox.spawn(
+      box.execute,
+      box,
+      "echo x; sleep 60",
+      { on_output = function() started:resolve() end }
+    )
+    started:wait()
+    assert.equal("running", box:info().status)
+    assert.is_true(box:close())
+    assert.is_true(box:close())
+    assert.equal("closed", select(2, task:wait()).code)
+    assert.equal("closed", failure("true"))
+    assert.equal("closed", box:info().status)
+  end)
+end)
