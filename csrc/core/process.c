@@ -58,7 +58,7 @@ static int process_spawn(lua_State *L) { /* (arguments, descriptors) -> pidfd, p
   luaL_checktype(L, 1, LUA_TTABLE);
   luaL_checktype(L, 2, LUA_TTABLE);
   int argument_count = (int)lua_rawlen(L, 1), fd_count = (int)lua_rawlen(L, 2);
-  luaL_argcheck(L, argument_count > 0, 1, "is empty");
+  if (argument_count == 0) return luaL_argerror(L, 1, "is empty");
   char **arguments = lua_newuserdatauv(L, (argument_count + 1) * sizeof *arguments, 0);
   int *fds = lua_newuserdatauv(L, fd_count * sizeof *fds, 0);
   for (int i = 0; i < argument_count; i++, lua_pop(L, 1)) {

@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/frame.h"
@@ -17,7 +18,7 @@
 #include "guest/operations.h"
 #include "guest/runner.h"
 
-enum { INPUT_CHUNK = 64 * 1024, BUSY_PIPE = 32 * 1024, LARGE_PIPE = 256 * 1024 };
+enum { INPUT_CHUNK = 64 * 1024, FLOOD = 256 * 1024, LARGE_PIPE = 512 * 1024, NAP_NS = 100000 };
 enum { RUNNER_PATIENCE = 4, KILLED = 128 + SIGKILL };
 
 typedef struct {
@@ -27,7 +28,8 @@ typedef struct {
   int theirs[SB_JOB_FDS];
   int input, output; /* our ends of the pipes */
   SbBuffer unwritten;
-  bool pipe_enlarged;
+  size_t forwarded;
+  int relay[2];
   SbRunner runner;
 } Command;
 
@@ -35,6 +37,8 @@ static void close_all_but_output(Command *command) {
   for (size_t i = 0; i < SB_JOB_FDS; i++)
     sb_close(&command->theirs[i]);
   sb_close(&command->input);
+  sb_close(&command->relay[0]);
+  sb_close(&command->relay[1]);
   sb_close(&command->runner.socket);
   sb_buffer_free(&command->unwritten);
 }
@@ -77,12 +81,30 @@ static size_t forward_output(Command *command, size_t limit) {
   char bytes[SB_FRAME_MAX];
   ssize_t size = read(command->output, bytes, sb_min(limit, sizeof bytes));
   if (size <= 0) return 0;
-  /* Only a busy command gets a large pipe: they count against an allowance for the whole user. */
-  if (size >= BUSY_PIPE && !command->pipe_enlarged) {
-    fcntl(command->output, F_SETPIPE_SZ, LARGE_PIPE);
-    command->pipe_enlarged = true;
-  }
   return sb_request_send(command->request, bytes, (size_t)size) ? (size_t)size : 0;
+}
+
+/* Passes pages on without copying them. They go by way of a pipe of our own, because a frame's size
+   comes before its bytes, and the command's pipe must not stay locked while the host is slow. */
+static size_t relay_output(Command *command, size_t limit) {
+  ssize_t size = splice(command->output, NULL, command->relay[1], NULL, limit, SPLICE_F_NONBLOCK);
+  if (size <= 0) return 0;
+  sb_request_send_piped(command->request, command->relay[0], (size_t)size);
+  return (size_t)size;
+}
+
+/* A flood comes in writes of a few KiB, and a frame for each would be most of its cost. So it gets
+   large pipes (which count against an allowance for the user) and a moment to fill them. */
+static void forward_in_bulk(Command *command, size_t credit) {
+  size_t limit = sb_min(credit, SB_FRAME_MAX);
+  if (command->relay[0] >= 0) {
+    if (relay_output(command, limit) < limit) nanosleep(&(struct timespec){0, NAP_NS}, NULL);
+    return;
+  }
+  command->forwarded += forward_output(command, limit);
+  if (command->forwarded < FLOOD || pipe2(command->relay, O_CLOEXEC) != 0) return;
+  fcntl(command->output, F_SETPIPE_SZ, LARGE_PIPE);
+  fcntl(command->relay[0], F_SETPIPE_SZ, SB_FRAME_MAX);
 }
 
 /* Moves input and output until the runner has something to say, or is too long about it. */
@@ -105,7 +127,7 @@ static bool pump(Command *command) {
     if (sb_now() >= give_up) return false;
     eventfd_t rings;
     if (watched[3].revents) eventfd_read(now.bell, &rings);
-    if (watched[1].revents) forward_output(command, now.credit);
+    if (watched[1].revents) forward_in_bulk(command, now.credit);
     if (watched[2].revents) feed_input(command);
   }
 }
@@ -154,8 +176,12 @@ static void discard_until_closed(int output) {
 }
 
 void sb_op_execute(SbRequest *request) {
-  Command command = {
-      .request = request, .theirs = {-1, -1, -1}, .input = -1, .output = -1, .runner.socket = -1};
+  Command command = {.request = request,
+                     .theirs = {-1, -1, -1},
+                     .input = -1,
+                     .output = -1,
+                     .relay = {-1, -1},
+                     .runner.socket = -1};
   command.strings = sb_request_string(request, &command.job.size);
   int64_t milliseconds = sb_request_integer(request);
   size_t script_size;

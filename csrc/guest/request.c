@@ -90,15 +90,25 @@ const char *sb_request_string(SbRequest *request, size_t *size) {
   return argument->bytes;
 }
 
+static void spend_credit(SbRequest *request, size_t size) {
+  pthread_mutex_lock(&request->session->lock);
+  request->credit -= size;
+  pthread_mutex_unlock(&request->session->lock);
+}
+
+void sb_request_send_piped(SbRequest *request, int pipe, size_t size) {
+  spend_credit(request, size);
+  SbFrame frame = {.type = SB_DATA, .id = request->id, .size = (uint32_t)size};
+  sb_session_send_piped(request->session, frame, pipe);
+}
+
 bool sb_request_send(SbRequest *request, const void *bytes, size_t size) {
   for (size_t done = 0, piece; done < size; done += piece) {
     piece = sb_min(size - done, SB_FRAME_MAX);
     while (sb_request_ok(request) && sb_request_readiness(request).credit < piece)
       await_bell(request);
     if (!sb_request_ok(request)) break;
-    pthread_mutex_lock(&request->session->lock);
-    request->credit -= piece;
-    pthread_mutex_unlock(&request->session->lock);
+    spend_credit(request, piece);
     send_frame(request, SB_DATA, (const char *)bytes + done, piece);
   }
   return sb_request_ok(request);

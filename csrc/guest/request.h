@@ -26,6 +26,9 @@ size_t sb_request_read(SbRequest *request, void *bytes, size_t size);
 /* Output as a stream of bytes. Waits while the host is behind. */
 bool sb_request_send(SbRequest *request, const void *bytes, size_t size);
 
+/* One frame of output from a pipe that holds exactly `size` bytes, for which there is credit. */
+void sb_request_send_piped(SbRequest *request, int pipe, size_t size);
+
 /* Output as records of at most 64 KiB, which no frame splits. In `format`, 'i' takes an int64_t
    and 's' a pointer and a size_t. */
 bool sb_request_record(SbRequest *request, const char *format, ...);

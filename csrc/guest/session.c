@@ -3,6 +3,7 @@
 #include "guest/session.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
@@ -24,6 +25,19 @@ void sb_session_send(SbSession *session, SbFrame frame) {
     if (left > 0 && !sb_write_all(session->output, (char *)parts[i].iov_base + skip, left))
       hang_up();
     done -= skip;
+  }
+  pthread_mutex_unlock(&session->writing);
+}
+
+void sb_session_send_piped(SbSession *session, SbFrame frame, int pipe) {
+  char header[SB_FRAME_HEADER];
+  sb_frame_header(header, &frame);
+  pthread_mutex_lock(&session->writing);
+  if (!sb_write_all(session->output, header, sizeof header)) hang_up();
+  for (size_t left = frame.size; left > 0;) {
+    ssize_t moved = splice(pipe, NULL, session->output, NULL, left, 0);
+    if (moved <= 0) hang_up();
+    left -= (size_t)moved;
   }
   pthread_mutex_unlock(&session->writing);
 }

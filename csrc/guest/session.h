@@ -47,5 +47,7 @@ struct SbRequest {
 _Noreturn void sb_session_serve(int input, int output, void (*operate)(SbRequest *request));
 
 void sb_session_send(SbSession *session, SbFrame frame);
+/* The same, with the payload taken from a pipe. */
+void sb_session_send_piped(SbSession *session, SbFrame frame, int pipe);
 
 #endif

@@ -117,7 +117,7 @@ conformance(describe, "execute", function(open, supports)
   it("prints a long git log with no pager", function()
     local log = output [[
       git init -q . 2>&-
-      for i in $(seq 200); do printf 'commit refs/heads/m\ncommitter a <a@b> 1 +0000\ndata 0\n'; done |
+      yes "$(printf 'commit refs/heads/m\ncommitter a <a@b> 1 +0000\ndata 0')" | head -n 600 |
         git fast-import --quiet
       git log --oneline m]]
     assert.equal(200, select(2, log:gsub("\n", "")))

@@ -7,7 +7,7 @@ describe("a bubblewrap sandbox", function()
   teardown(function() box:close() end)
 
   local function output(command) return assert(box:execute(command)).output end
-  local function python(source) return assert(box:execute("python3 -", { stdin = source })).output end
+  local function python(source) return box:execute("python3", { stdin = source }).output end
 
   it("has no capabilities, no way to gain any, and a seccomp filter", function()
     local status = output("cat /proc/self/status")
@@ -28,10 +28,7 @@ describe("a bubblewrap sandbox", function()
     assert(server:bind("127.0.0.1", 0))
     assert(server:listen(1, function() end))
     assert.matches("refused", output(": < /dev/tcp/127.0.0.1/" .. server:getsockname().port))
-    assert.equal(
-      "[(1, 'lo')]\n",
-      python "import socket; print([i for i in socket.if_nameindex() if i[1] == 'lo' or 'eth' in i[1]])"
-    )
+    assert.matches("^Iface[^\n]*\n$", output("cat /proc/net/route"))
     assert.matches("not supported", python "import socket; socket.socket(socket.AF_VSOCK)")
   end)
 
@@ -64,7 +61,8 @@ describe("a bubblewrap sandbox", function()
       [[
       local leaky = io.open("/etc/passwd")
       local box = assert(require("sandbox").open())
-      io.write(box:execute("cat /proc/*/environ 2>&- | grep -ac 'HOST_[S]ECRET'; ls /proc/$$/fd; true").output)
+      io.write(box:execute("cat /proc/*/environ 2>&- | grep -ac 'HOST_[S]ECRET'").output)
+      io.write(box:execute("ls /proc/$$/fd; true").output)
     ]],
       "HOST_SECRET=1"
     )
@@ -92,7 +90,8 @@ describe("a bubblewrap sandbox", function()
       #include <pthread.h>
       #include <stdio.h>
       static void *greet(void *name) { printf("hello %s\n", (char *)name); return 0; }
-      int main(void) { pthread_t t; pthread_create(&t, 0, greet, "thread"); return pthread_join(t, 0); }]]
+      pthread_t t;
+      int main(void) { pthread_create(&t, 0, greet, "thread"); return pthread_join(t, 0); }]]
     assert.equal(
       "hello thread\n",
       box:execute("cc -pthread -xc - -o /tmp/a && /tmp/a", { stdin = source }).output

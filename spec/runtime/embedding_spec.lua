@@ -53,7 +53,7 @@ describe("a host", function()
       local sleep = unique_sleep()
       local said, status = host.run_lua(
         ([[
-        local box = assert(require("sandbox").open { provider = %q, state_dir = %q, workspace = %q })
+        local box = require("sandbox").open { provider = %q, state_dir = %q, workspace = %q }
         box:execute("mkdir -p ~/$(printf 'd/%%.0s' $(seq 300)); chmod 0 ~/d/d; setsid %s &")
         os.execute(("ls -A %%s; kill -9 $PPID"):format(box:info().workspace))
       ]]):format(provider, dir.path, workspace.path, sleep),
@@ -167,7 +167,8 @@ describe("a host", function()
       local boxes, err = {}, nil
       while not err do boxes[#boxes + 1], err = sandbox.open() end
       for _, box in ipairs(boxes) do box:close() end
-      print(err.code, err.message:match("Too many open files"), sandbox.open():execute("true").exit_code)
+      local result = sandbox.open():execute("true")
+      print(err.code, err.message:match("Too many open files"), result.exit_code)
     ]],
       "ulimit -n 60;"
     )

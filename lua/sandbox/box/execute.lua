@@ -129,13 +129,10 @@ end
 function execute.save_output(box, content)
   options.argument("box:save_output", "the content", content, "string")
   local saver = box.driver:saver()
-  local saved, err = saver:write(content:sub(1, Output.MAX_SAVED))
-  if saved then
-    saved, err = saver:commit()
-  end
-  saver:close()
-  return saved, --[[@as string?]]
-    err
+  local _ <close> = setmetatable({}, { __close = function() saver:close() end })
+  local written, err = saver:write(content:sub(1, Output.MAX_SAVED))
+  if not written then return nil, err end
+  return saver:commit()
 end
 
 return execute

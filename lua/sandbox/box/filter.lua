@@ -20,7 +20,8 @@ function filter.start(given)
   return function(chunk)
     local passed, err = apply(chunk)
     if passed == nil and err then
-      return nil, errors.is(err) and err or errors.new("blocked", tostring(err))
+      return nil,
+        errors.is(err) and err --[[@as sandbox.Error]] or errors.new("blocked", tostring(err))
     end
     if passed and type(passed) ~= "string" then
       error("a filter must return a string, not a " .. type(passed), 0)

@@ -80,7 +80,7 @@ function Channel:dispatch(kind, id, size, payload)
   return kind == protocol.PING
 end
 
----@private
+---@package
 function Channel:listen()
   while not self.failure do
     local kind, id, size, payload = self.wire:take(self.windows)

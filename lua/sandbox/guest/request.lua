@@ -235,7 +235,7 @@ function Request:records(format, visit)
   while true do
     local chunk, err = self:read()
     if not chunk then return not err or nil, err end
-    local at = 1
+    local at = 1 ---@type integer?
     while at <= #chunk do
       at = deliver(visit, pcall(string.unpack, format, chunk, at))
       if not at then return nil, self.channel:lose("sent a malformed result") end

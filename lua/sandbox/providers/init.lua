@@ -90,12 +90,13 @@ function providers.start(provider, given)
   for name, value in pairs(driver.supports or provider.supports) do
     supports[name] = value
   end
-  return Box.new(driver, supports, {
+  local box = Box.new(driver, supports, {
     provider = provider.name,
     env = env,
     timeout = config.timeout or 120,
     max_output = config.max_output or 65536,
   })
+  return box
 end
 
 ---@param given? sandbox.OpenOptions
