@@ -59,6 +59,17 @@ for _, kind in ipairs { "in memory", "in SQLite" } do
       assert.same({ {}, "closed" }, { first:keys(), code(first:set("k", "v")) })
     end)
 
+    it("each have files of their own when there is no backend", function()
+      local write, read =
+        calls("write_file", { file_path = "a", content = "x" }),
+        calls("read_file", { file_path = "/a" })
+      local store = kind == "in SQLite" and dir / "threads.db" or nil
+      local agent <close> = support.agent({ write, {}, read, {}, read }, { store = store })
+      assert.equal("x", agent:run("go", { thread = "a" }).backend:read_file("/a").content)
+      assert.equal("1  x", results(agent:run("go", { thread = "a" }))[2])
+      assert.matches("^Error %(file_not_found%)", results(agent:run("go", { thread = "b" }))[1])
+    end)
+
     it("run a hundred at once without mixing", function()
       local agent <close> = sandbox.agent {
         store = kind == "in SQLite" and dir / "threads.db" or nil,

@@ -39,7 +39,7 @@ local function attempt(run, entry, held)
   local args, refusal = entry.args, nil
   if entry.masked then args = run.unmasked[entry.masked] end
   if not args then refusal = result.failure("blocked", ARGUMENTS_GONE) end
-  local identity = run.backend and run.backend.identity
+  local identity = run.backend.identity
   if identity and type(entry.waited) == "string" and entry.waited ~= identity then
     refusal = questions.sandbox_lost()
   end

@@ -21,7 +21,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 ---@field summarizes boolean Whether the first `model` hook is the default summariser.
 ---@field unmasked table<string, table> By thread, the real arguments of masked calls that wait.
 ---@field private store sandbox.agent.Store
----@field private backend? table
+---@field private backend table
 ---@field private tools sandbox.Tool[]
 ---@field private toolbox? sandbox.agent.Toolbox
 local Agent = { __name = "sandbox.agent" }
@@ -32,6 +32,12 @@ local RESUME_PATIENCE, RESUME_PAUSE = 1, 0.01
 local CALLBACK = { type = "function" }
 local RESUME = { on_event = CALLBACK, on_approval = CALLBACK }
 local RUN = { on_event = CALLBACK, on_approval = CALLBACK, thread = { type = "string" } }
+
+local THREAD_FILES = {
+  for_thread = function(_, context)
+    return require("sandbox.backends.state").for_thread(context.state)
+  end,
+}
 
 local function check_thread(where, id)
   options.argument(where, "the thread", id, "string")
@@ -68,17 +74,17 @@ function Agent.new(given)
     summarizes = by_default,
     unmasked = {},
     store = require(store).new(config.store),
-    backend = config.backend,
+    backend = config.backend or THREAD_FILES,
     tools = config.tools,
   }, Agent)
 end
 
 ---@private
----@param backend? table
+---@param backend table
 ---@return true?, sandbox.Error?
 function Agent:check_store(backend)
   local path = self.store.path
-  if not (path and backend and backend.can_write and backend:can_write(path)) then return true end
+  if not (path and backend.can_write and backend:can_write(path)) then return true end
   local message = "the sandbox can write the thread store %s, and so approve its own calls; "
     .. "keep the store outside the workspace and writable mounts"
   return nil, errors.new("permission_denied", message, path)
@@ -89,17 +95,13 @@ end
 ---@param run sandbox.agent.Run
 ---@return true?, sandbox.Error?
 function Agent:equip(run)
-  local backend = self.backend
-  if backend and not backend.for_thread then
-    self.toolbox = self.toolbox or Toolbox.new(self.tools, backend)
-    run:equip(backend, self.toolbox)
+  if not self.backend.for_thread then
+    self.toolbox = self.toolbox or Toolbox.new(self.tools, self.backend)
+    run:equip(self.backend, self.toolbox)
     return true
   end
-  if backend then
-    local err
-    backend, err = backend:for_thread(run.context)
-    if not backend then return nil, err end
-  end
+  local backend, err = self.backend:for_thread(run.context)
+  if not backend then return nil, err end
   run:equip(backend, Toolbox.new(self.tools, backend))
   return self:check_store(backend)
 end

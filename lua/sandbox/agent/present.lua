@@ -28,8 +28,7 @@ local function preview(content)
 end
 
 local function offload(run, content)
-  local backend = run.backend
-  local path = backend and backend.save_output and backend:save_output(content)
+  local path = run.backend:save_output(content)
   local shown, lines = preview(content)
   local kept = path and "read_file can page it at " .. run.filter:shown(path)
   local note = "the result has %d characters in %d lines, too long to show; %s"

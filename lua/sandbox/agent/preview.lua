@@ -48,9 +48,7 @@ function preview.details(call)
   local is_edit = call.name == "edit_file"
     and type(args.old_string) == "string"
     and type(args.new_string) == "string"
-  if not ((is_write or is_edit) and context.backend and type(args.file_path) == "string") then
-    return nil
-  end
+  if not ((is_write or is_edit) and type(args.file_path) == "string") then return nil end
   local file = path.resolve(context.backend.cwd, args.file_path)
   if not file then return nil end
   local old, new, note = texts(call, file)

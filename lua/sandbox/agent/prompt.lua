@@ -27,10 +27,9 @@ local CLOSING = [[
 
 End with a short account of what you did and found, and say what failed or was not checked.]]
 
----@param backend? sandbox.Box
+---@param backend sandbox.Box
 ---@return string
 return function(backend)
-  if not backend then return OPENING .. "\n" .. CLOSING end
   local commands = backend.supports.execute and COMMANDS or NO_COMMANDS
   return OPENING .. "\n" .. FILES:format(backend.cwd) .. commands .. CLOSING
 end

@@ -127,7 +127,7 @@ local function record(pass, question, request)
     if not content then saved.result = result.from_error(err, "blocked") end
     entry.journal[place], pass.finished[place] = saved, nil
   end
-  entry.waited = run.backend and run.backend.identity or true
+  entry.waited = run.backend.identity or true
   if not run:save() then return end
   run:announce(entry)
   local event = decisions.pending(run.thread, entry, question) --[[@as sandbox.Event]]

@@ -15,7 +15,7 @@ local values = require "sandbox.agent.values"
 ---@field thread sandbox.agent.Thread
 ---@field context sandbox.Context
 ---@field filter sandbox.agent.Filter
----@field backend? sandbox.Box
+---@field backend sandbox.Box|{ identity: string? } An identity changes if the sandbox is made anew.
 ---@field tools sandbox.agent.Toolbox
 ---@field offered sandbox.ToolSpec[]
 ---@field history sandbox.Message[] The system prompt, and then the thread's messages.
@@ -81,11 +81,10 @@ function Run.new(agent, store, thread, given)
 end
 
 ---Gives the run its backend, and with it the tools and the system prompt.
----@param backend? sandbox.Box
+---@param backend sandbox.Box
 ---@param tools sandbox.agent.Toolbox
 function Run:equip(backend, tools)
-  self.backend, self.tools, self.offered = backend, tools, {}
-  if backend then self.context.backend = backend end
+  self.backend, self.context.backend, self.tools, self.offered = backend, backend, tools, {}
   for i, tool in ipairs(tools.offered) do
     self.offered[i] = values.shallow(tool)
     self.offered[i].description = tool.description and self.filter:shown(tool.description)

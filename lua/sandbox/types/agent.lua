@@ -3,7 +3,7 @@
 
 ---@class sandbox.AgentOptions
 ---@field model sandbox.ModelOption
----@field backend? sandbox.Box|table
+---@field backend? sandbox.Box|table Omitted: files that are kept with the thread.
 ---@field system? string Replaces the default system prompt.
 ---@field max_steps? integer 40 by default.
 ---@field store? string A SQLite file for the threads. Omitted: they are kept in memory.
@@ -24,7 +24,7 @@
 ---@field usage sandbox.Usage Of this run.
 ---@field pending? sandbox.Pending[]
 ---@field reason? string Why it was stopped.
----@field backend? sandbox.Box
+---@field backend sandbox.Box
 
 ---@class sandbox.ThreadInfo
 ---@field id string

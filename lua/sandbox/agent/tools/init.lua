@@ -37,7 +37,7 @@ local BUILTINS = {
 }
 
 ---@param own sandbox.Tool[] One of these replaces a built-in tool of the same name.
----@param backend? sandbox.Box
+---@param backend sandbox.Box
 ---@return sandbox.agent.Toolbox
 function Toolbox.new(own, backend)
   local offered, by_name, replaced = {}, {}, {}
@@ -51,7 +51,7 @@ function Toolbox.new(own, backend)
     replaced[tool.name] = true
   end
   for _, tool in ipairs(BUILTINS) do
-    if backend and not replaced[tool.name] and (not tool.needs or backend.supports[tool.needs]) then
+    if not replaced[tool.name] and (not tool.needs or backend.supports[tool.needs]) then
       local parameters = { type = "object", properties = tool.properties, required = tool.required }
       add(tool, values.copy(parameters), true)
     end
