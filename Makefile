@@ -85,6 +85,8 @@ test: ## Install what is missing, then run the specs (SPEC=spec/x_spec.lua picks
 	+@$(AGAIN) specs
 
 specs: build $(HOSTS) $(BUILD)/examples/frame_loop
+	@# Without isolation, one cause and cure say more than hundreds of failures.
+	@$(if $(SPEC),,$(IN_TREE) $(BUILD)/hosts/lua '$(CURDIR)/lua/sandbox/cli/main.lua' exec -- true </dev/null)
 	@$(IN_TREE) $(BUILD)/hosts/lua spec/support/busted.lua $(SPEC)
 
 $(BUILD)/lib/bench_native.so: spec/bench/native.c

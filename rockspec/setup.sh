@@ -15,7 +15,14 @@ while read -r group package test; do
   case " $installed" in *" installed:$package "*) continue ;; esac
   sh -c "${test:-false}" >/dev/null 2>&1 </dev/null || missing="$missing $package"
 done <"$(dirname "$0")/packages.txt"
-[ -n "$missing" ] || exit 0
+
+finish() {
+  lua5.4 -E -e 'require "argparse" require "cjson" require "lpeg"' 2>/dev/null && exit 0
+  echo "setup: lua5.4 cannot load argparse, cjson and lpeg. If this release has them only for an" \
+    "older Lua, run: sudo luarocks --lua-version=5.4 install NAME (argparse, lua-cjson, lpeg)" >&2
+  exit 1
+}
+[ -n "$missing" ] || finish
 
 give_up() {
   cat >&2 <<END
@@ -41,3 +48,4 @@ $sudo true || give_up "packages are missing, and sudo was refused"
 apt_get update || true
 # shellcheck disable=SC2086
 apt_get install -y --no-install-recommends --no-remove $missing || give_up "apt-get failed"
+finish
