@@ -1,4 +1,6 @@
 -- What the specs of file operations share.
+local sandbox = require "sandbox"
+
 local files = {}
 
 -- The absolute form of a name in the working directory.
@@ -41,6 +43,18 @@ function files.rows(first, last)
     rows[#rows + 1] = ("row %d\n"):format(number)
   end
   return table.concat(rows)
+end
+
+-- Capitalises the first `count` rows in as many tasks, which use the { box, path } pairs in turn.
+function files.edit_at_once(ways, count)
+  local tasks = {}
+  for i = 1, count do
+    local way, row = ways[i % #ways + 1], files.rows(i, i)
+    tasks[i] = sandbox.spawn(way[1].edit_file, way[1], way[2], row, row:upper())
+  end
+  for _, task in ipairs(tasks) do
+    assert(task:wait())
+  end
 end
 
 files.ALL_BYTES = ("."):rep(256):gsub("().", function(at) return string.char(at - 1) end)
