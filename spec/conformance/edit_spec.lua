@@ -1,6 +1,5 @@
 local conformance = require "spec.support.conformance"
 local files = require "spec.support.files"
-local sandbox = require "sandbox"
 
 local code, read = files.code, files.read
 
@@ -77,14 +76,7 @@ conformance(describe, "edit_file", function(open, supports)
   end)
 
   local function edit_at_once(box, names)
-    local tasks = {}
-    for i = 1, 20 do
-      local name, row = names[i % #names + 1], files.rows(i, i)
-      tasks[i] = sandbox.spawn(box.edit_file, box, name, row, row:upper())
-    end
-    for _, task in ipairs(tasks) do
-      assert(task:wait())
-    end
+    files.edit_at_once({ { box, names[1] }, { box, names[#names] } }, 20)
     assert.equal(files.rows(1, 20):upper(), read(box, names[1]))
   end
 
