@@ -8,6 +8,19 @@ describe("execute with a function as stdin", function()
     assert.equal("ab", assert(box:execute("cat", { stdin = stdin })).output)
   end)
 
+  it("stops asking an endless source once the command is over", function()
+    local box <close> = assert(sandbox.open())
+    local calls = 0
+    local function stdin()
+      calls = calls + 1
+      return "y"
+    end
+    assert.equal("y", assert(box:execute("head -c 1", { stdin = stdin })).output)
+    local before = calls
+    sandbox.sleep(0.02)
+    assert.equal(before, calls)
+  end)
+
   it("ends the command and raises what the function raised", function()
     local box <close> = assert(sandbox.open())
     local function stdin() error("no input today") end

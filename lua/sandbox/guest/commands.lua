@@ -44,7 +44,8 @@ local function feed(request, source)
     local _ <close> = scheduler.operation()
     local ok, fault = pcall(function()
       for chunk in source do
-        if not request:write(chunk) then return end
+        scheduler.breathe()
+        if scheduler.cancelled() or not request:write(chunk) then return end
       end
       if not scheduler.cancelled() then request:queue("", true) end
     end)
