@@ -29,6 +29,7 @@ help: ## List the targets
 
 MODULES := $(OUT)/core.so $(OUT)/core/http.so $(OUT)/core/sqlite.so
 MODULES += $(OUT)/core/terminal.so
+MODULES += $(OUT)/core/scanner.so $(OUT)/core/hmac.so
 PROGRAMS := $(OUT)/sandbox-guest $(OUT)/sandbox-keeper
 
 build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
@@ -56,6 +57,10 @@ $(OUT)/core/http.so: LIBS = -lcurl
 $(OUT)/core/sqlite.so: $(call objects,sqlite)
 $(OUT)/core/sqlite.so: LIBS = -lsqlite3
 $(OUT)/core/terminal.so: $(call objects,terminal)
+$(OUT)/core/scanner.so: $(call objects,scanner)
+$(OUT)/core/scanner.so: LIBS = -lpcre2-8
+$(OUT)/core/hmac.so: $(call objects,hmac)
+$(OUT)/core/hmac.so: LIBS = -lcrypto
 
 $(OUT)/sandbox-guest: $(call objects,guest)
 $(OUT)/sandbox-guest: LIBS = -lpcre2-8

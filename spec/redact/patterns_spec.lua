@@ -1,0 +1,120 @@
+local patterns = require "sandbox.redact.patterns"
+local support = require "spec.redact.support"
+
+describe("key formats", function()
+  local mask, random = support.masker(), support.seeded(1)
+  local ALPHABETS =
+    { x = "0123456789abcdef", U = "ABCDEFGHJKLMNPQRSTUVWXYZ234567", d = "123456789" }
+  -- <36> is 36 letters and digits, <32x> hex, <16U> upper case, <9d> digits; | ends the visible part.
+  local SHAPES = [[
+    AGE-SECRET-KEY-1<58U> sk-ant-api03-<93>AA ATATT3<170>=<8U> AKIA<16U> ASIA<16U>
+    aws_secret_access_key="|<20>/<19> AccountKey=|<86>== dapi<32x> dop_v1_<64x> dckr_pat_<27>
+    dp.st.dev.<43> ghp_<36> ghs_<36> github_pat_<22>_<59> glpat-<20> AIza<17>-<17> GOCSPX-<28>
+    ya29.<120> glsa_<32>_<8x> gsk_<52> hf_<34> eyJ<33>.eyJ<71>.<43> lsv2_pt_<32x>_<10x>
+    lin_api_<40> npm_<36> sk-<48> sk-proj-<60>_<60> sk-or-v1-<64x> PMAK-<24x>-<34x> pypi-AgE<150>
+    rubygems_<48x> SG.<22>.<43> shpat_<32x> xoxb-<12d>-<13d>-<24>
+    https://hooks.slack.com/services/|T<8U>/B<8U>/<24> sk_live_<24> tskey-auth-<12>-<32> hvs.<90>
+  ]]
+
+  it("are masked, each of them", function()
+    local count = 0
+    for shape in SHAPES:gmatch("%S+") do
+      local key = shape:gsub(
+        "<(%d+)(%a?)>",
+        function(size, alphabet) return support.text(random, tonumber(size), ALPHABETS[alphabet]) end
+      )
+      local shown = (key:match("^(.*)|") or "") .. "[REDACTED:api_key]"
+      for _, around in ipairs { "%s", "KEY=%s\n", '"a\\n%s"', "\27[32m%s\27[0m", "k%%3D%s&" } do
+        assert.equal(around:format(shown), mask(around:format((key:gsub("|", "")))))
+      end
+      count = count + 1
+    end
+    assert.is_true(count >= #patterns.api_key)
+  end)
+
+  it("leave look-alikes alone", function()
+    local text = "task-"
+      .. support.text(random, 40)
+      .. " npm_config_cache sk-learn hf_hub_download\n"
+    text = text .. "sourceMappingURL=data:;base64,eyJ" .. support.text(random, 20000) .. "\n"
+    assert.equal(text, mask(text))
+  end)
+end)
+
+describe("a private key", function()
+  local mask, random, R = support.masker(), support.seeded(2), "[REDACTED:private_key]"
+
+  it("is masked as one block", function()
+    for _, label in ipairs { "", "RSA ", "EC ", "OPENSSH ", "ENCRYPTED " } do
+      for _, ending in ipairs { "\n", "\r\n", "\\n", " ", "\n+", '\\n" +\n    "', "\n  12\t" } do
+        assert.equal(
+          "a " .. R .. "\nb",
+          mask("a " .. support.private_key(random, label, ending) .. "\nb")
+        )
+      end
+    end
+    local headers = "-\nProc-Type: 4,ENCRYPTED\nDEK-Info: DES-EDE3-CBC,0123456789ABCDEF\n\n"
+    assert.equal(R, mask((support.private_key(random):gsub("%-\n", headers, 1))))
+    assert.equal(R, mask((support.private_key(random):gsub("KEY%-", "KEY BLOCK-"))))
+  end)
+
+  it("is masked wherever it breaks off", function()
+    local key = support.private_key(random)
+    for size = key:find("\n") + 1, key:find("\n%-") do
+      assert.equal(R, (mask(key:sub(1, size)):gsub("\n$", "")))
+      assert.equal(
+        R .. "\n$ make all\n",
+        mask(key:sub(1, size):gsub("\n$", "") .. "\n$ make all\n")
+      )
+    end
+  end)
+
+  it("is not seen in a mere header, a public key or a certificate", function()
+    local header = support.private_key(random):match("[^\n]*")
+    local code = ('if line == "%s" then\n  return parse(line)\nend\n'):format(header)
+    assert.equal(code, mask(code))
+    local public = support.private_key(random):gsub("PRIVATE", "PUBLIC")
+    assert.equal(public, mask(public))
+  end)
+end)
+
+describe("personal data", function()
+  local function check(kind, found, left)
+    local mask = support.masker { rules = { { kind = kind } } }
+    for value in found:gmatch("%s*([^,]+)") do
+      assert.equal(("(to [REDACTED:%s].)"):format(kind), mask(("(to %s.)"):format(value)))
+      assert.equal(("[REDACTED:%s]"):format(kind), mask(value))
+      assert.equal(value, support.masker()(value))
+    end
+    assert.equal(left, mask(left))
+  end
+
+  it("covers e-mail addresses", function()
+    local found =
+      "ann@example.org, a.b+c_d@mail.example.co.uk, josé@bücher.example, a%40example.org"
+    check("email", found, "root@localhost lodash@4.17.21 @types/node a @ b.org")
+  end)
+
+  it("covers card numbers that pass the Luhn check", function()
+    local found = "4111111111111111, 4111 1111 1111 1111, 5555-5555-5555-4444, 3782 822463 10005"
+    check(
+      "credit_card",
+      found,
+      "4111111111111112 0.4111111111111111 94111111111111111111 1700000000004"
+    )
+    local mask = support.masker { rules = { { kind = "credit_card" } } }
+    assert.equal("[REDACTED:credit_card] 123", mask("4111 1111 1111 1111 123"))
+  end)
+
+  it("covers IPv4 and IPv6 addresses", function()
+    local found = "192.0.2.1, 255.255.255.0, ::1, 2001:db8::, fe80::1:2, ::ffff:192.0.2.1,"
+      .. "2001:db8:0:0:0:0:2:1"
+    check(
+      "ip",
+      found,
+      "1.2.3 1.2.3.4.5 256.1.1.1 v1.2.3.4 12:30:45 std::vec Face::add 00:1a:2b:3c:4d:5e ::"
+    )
+    local mask = support.masker { rules = { { kind = "ip" } } }
+    assert.equal("[REDACTED:ip]:80 [[REDACTED:ip]]:80", mask("192.0.2.1:80 [2001:db8::1]:80"))
+  end)
+end)
