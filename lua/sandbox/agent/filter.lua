@@ -16,8 +16,8 @@ local WITHHELD = "[withheld by a policy]"
 -- What a filter raised may quote the very text that it was meant to hide, so it is dropped.
 local function broken() return errors.new("blocked", "a filter failed, so the text is withheld") end
 
-local function feed(stage, chunk)
-  local ok, passed, err = pcall(stage, chunk)
+local function feed(stage, chunk, cut)
+  local ok, passed, err = pcall(stage, chunk, cut)
   if not ok or (passed ~= nil and type(passed) ~= "string") then return nil, broken() end
   if passed or err == nil then return passed or "" end
   return nil, errors.new("blocked", tostring(type(err) == "table" and err.message or err))
@@ -29,7 +29,7 @@ local function compose(factories, context)
     local ok, stage = pcall(factory, context)
     stages[i] = ok and stage
   end
-  return function(chunk)
+  return function(chunk, cut)
     local last, passed = chunk == nil, chunk or ""
     for _, stage in ipairs(stages) do
       if passed ~= "" and not failure then
@@ -37,7 +37,7 @@ local function compose(factories, context)
       end
       if last and not failure then
         local rest
-        rest, failure = feed(stage, nil)
+        rest, failure = feed(stage, nil, cut)
         passed = rest and passed .. rest
       end
       if failure then return nil, failure end

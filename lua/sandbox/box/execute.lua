@@ -105,7 +105,7 @@ function execute.run(box, command, given)
 
   local output <close> = Output.new(box.driver, checked)
   local ending, err = box.driver:execute(job, output)
-  local text, refusal = output:finish()
+  local text, refusal = output:finish(not ending or ending.timed_out or ending.exit_code > 128)
   if err then
     local own = errors.new(err.code, err.message) -- a lost sandbox's error is shared among calls
     own.output = err.code ~= "blocked" and text or nil

@@ -4,21 +4,22 @@ local errors = require "sandbox.errors"
 local filter = {}
 
 ---Takes each chunk of a stream and then nil, and returns what may pass so far. It may hold text
----back until a later call, or return `nil, err` to withhold the whole result.
----@alias sandbox.ChunkFilter fun(chunk: string?): string?, sandbox.Error|string|nil
+---back until a later call, or return `nil, err` to withhold the whole result. With the
+---last call, `cut` says that the stream was broken off, maybe in the middle of something.
+---@alias sandbox.ChunkFilter fun(chunk: string?, cut: boolean?): string?, sandbox.Error|string|nil
 
 ---A middleware's `filter`, or a chunk filter itself.
 ---@alias sandbox.Filter (fun(): sandbox.ChunkFilter)|sandbox.ChunkFilter
 
 ---Starts filtering one stream.
 ---@param given sandbox.Filter
----@return fun(chunk: string?): string?, sandbox.Error? apply Gives nil only with an error.
+---@return fun(chunk: string?, cut: boolean?): string?, sandbox.Error? apply Nil only with an error.
 function filter.start(given)
   -- To a chunk filter this call is a flush with nothing held back, so both kinds are safe to ask.
   local made = given()
   local apply = type(made) == "function" and made or given
-  return function(chunk)
-    local passed, err = apply(chunk)
+  return function(chunk, cut)
+    local passed, err = apply(chunk, cut)
     if passed == nil and err then
       return nil,
         errors.is(err) and err --[[@as sandbox.Error]] or errors.new("blocked", tostring(err))

@@ -7,7 +7,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 ---@field private driver sandbox.Driver
 ---@field private limit integer
 ---@field private window sandbox.core.Window
----@field private filter? fun(chunk: string?): string?, sandbox.Error?
+---@field private filter? fun(chunk: string?, cut: boolean?): string?, sandbox.Error?
 ---@field private on_output? fun(chunk: string)
 ---@field private saver? sandbox.Saver
 ---@field private room integer What may still be saved.
@@ -72,10 +72,11 @@ function Output:bare_window()
 end
 
 ---Ends the stream, and gives what is kept of it.
+---@param cut? boolean The command did not end of its own accord.
 ---@return string?, sandbox.Error?
-function Output:finish()
+function Output:finish(cut)
   if self.filter then
-    local _, refusal = self:accept(self.filter(nil))
+    local _, refusal = self:accept(self.filter(nil, cut))
     if refusal then return nil, refusal end
   end
   return self.window:text()
