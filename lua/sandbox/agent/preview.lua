@@ -35,6 +35,10 @@ local function texts(call, file)
   -- An edit without a CR takes either line ending, and keeps the file's.
   if old and not args.old_string:find("\r", 1, true) then old = old:gsub("\r\n", "\n") end
   local new = old and edited(old, args)
+  if old and not new then -- under redaction, an edit refers to the masked text
+    old = call.context.filter(old)
+    new = old and edited(old, args)
+  end
   if new then return old, new end
   local why = unread or "the file as it is now does not match"
   return args.old_string .. "\n", args.new_string .. "\n", "shown without its context: " .. why
