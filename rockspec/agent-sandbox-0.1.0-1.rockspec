@@ -16,6 +16,7 @@ dependencies = {
   "lua-cjson >= 2.1",
 }
 external_dependencies = {
+  CRYPTO = { header = "openssl/hmac.h", library = "crypto" },
   CURL = { library = "curl" }, -- Debian keeps its headers where LuaRocks does not look
   PCRE2 = { header = "pcre2.h", library = "pcre2-8" },
   SECCOMP = { header = "seccomp.h", library = "seccomp" },
@@ -31,9 +32,10 @@ build = {
     BUILD = ".build/rock",
     SANITIZE = "",
     CFLAGS = "$(CFLAGS)",
-    CPPFLAGS = "-I$(PCRE2_INCDIR) -I$(SECCOMP_INCDIR) -I$(SQLITE_INCDIR) -I$(UV_INCDIR)",
+    CPPFLAGS = "-I$(CRYPTO_INCDIR) "
+      .. "-I$(PCRE2_INCDIR) -I$(SECCOMP_INCDIR) -I$(SQLITE_INCDIR) -I$(UV_INCDIR)",
     LDFLAGS = "-L$(CURL_LIBDIR) -L$(PCRE2_LIBDIR) -L$(SECCOMP_LIBDIR) -L$(SQLITE_LIBDIR) "
-      .. "-L$(UV_LIBDIR)",
+      .. "-L$(CRYPTO_LIBDIR) -L$(UV_LIBDIR)",
     LUA_CFLAGS = "-I$(LUA_INCDIR)",
     LUA = "$(LUA)",
     BINDIR = "$(BINDIR)",

@@ -83,43 +83,52 @@ static int rules_open(lua_State *L) { /* () -> stream */
   return 1;
 }
 
-static void push_spans(lua_State *L, const SbStream *stream, uint64_t origin) {
-  const SbSpan *span = (const SbSpan *)sb_buffer_bytes(&stream->merged);
-  int count = (int)(sb_buffer_size(&stream->merged) / sizeof *span);
-  lua_createtable(L, 4 * count, 0);
-  for (int i = 0; i < 4 * count; span++) {
-    const uint64_t numbers[] = {span->start - origin + 1, span->end - origin, span->rule + 1};
-    for (int field = 0; field < 3; field++) {
-      lua_pushinteger(L, (lua_Integer)numbers[field]);
-      lua_rawseti(L, -2, ++i);
-    }
-    lua_pushboolean(L, span->whole);
-    lua_rawseti(L, -2, ++i);
-  }
+static int refuse(lua_State *L, const char *reason, uint32_t rule) {
+  lua_pushnil(L);
+  lua_pushstring(L, reason);
+  lua_pushinteger(L, (lua_Integer)rule + 1);
+  return 3;
 }
 
-static int stream_feed(lua_State *L) { /* (chunk?, cut?) -> text, spans? | nil, fault, rule */
+/* Pushes the text from `at`, each match replaced by what the function at index 2 gives for it. */
+static int push_replaced(lua_State *L, const SbStream *stream, uint64_t at) {
+  const SbSpan *span = (const SbSpan *)sb_buffer_bytes(&stream->merged);
+  luaL_Buffer text;
+  luaL_buffinitsize(L, &text, stream->released - at);
+  for (size_t left = sb_buffer_size(&stream->merged) / sizeof *span; left > 0; left--, span++) {
+    luaL_addlstring(&text, (const char *)sb_stream_at(stream, at), span->start - at);
+    lua_pushvalue(L, 2);
+    lua_pushlstring(L, (const char *)sb_stream_at(stream, span->start), span->end - span->start);
+    lua_pushinteger(L, (lua_Integer)span->rule + 1);
+    lua_pushboolean(L, span->whole);
+    lua_pushinteger(L, (lua_Integer)span->start + 1);
+    lua_call(L, 4, 1);
+    if (!lua_isstring(L, -1)) return refuse(L, "found", span->rule);
+    luaL_addvalue(&text);
+    at = span->end;
+  }
+  luaL_addlstring(&text, (const char *)sb_stream_at(stream, at), stream->released - at);
+  luaL_pushresult(&text);
+  return 1;
+}
+
+static int stream_feed(lua_State *L) { /* (replace, chunk?, cut?) -> text | nil, reason, rule */
   static const char *const faults[] = {NULL, "too_long", "too_slow", "no_memory"};
   SbStream *stream = luaL_checkudata(L, 1, STREAM_TYPE);
   luaL_argcheck(L, stream->set && stream->set->match && stream->ending == SB_OPEN, 1, "has ended");
   size_t size = 0;
-  const char *chunk = luaL_optlstring(L, 2, NULL, &size);
-  SbEnding last = lua_toboolean(L, 3) ? SB_CUT : SB_ENDED;
+  const char *chunk = luaL_optlstring(L, 3, NULL, &size);
+  SbEnding last = lua_toboolean(L, 4) ? SB_CUT : SB_ENDED;
   uint64_t origin = stream->released;
-  if (sb_stream_feed(stream, chunk, size, chunk ? SB_OPEN : last)) {
-    lua_pushnil(L);
-    lua_pushstring(L, faults[stream->fault]);
-    lua_pushinteger(L, stream->culprit + 1);
-    return 3;
-  }
+  if (sb_stream_feed(stream, chunk, size, chunk ? SB_OPEN : last))
+    return refuse(L, faults[stream->fault], stream->culprit);
+  if (sb_buffer_size(&stream->merged) > 0) return push_replaced(L, stream, origin);
   size_t passed = stream->released - origin;
   if (chunk && passed == size && stream->released == sb_stream_end(stream))
-    lua_pushvalue(L, 2);
+    lua_pushvalue(L, 3);
   else
     lua_pushlstring(L, (const char *)sb_stream_at(stream, origin), passed);
-  if (sb_buffer_size(&stream->merged) == 0) return 1;
-  push_spans(L, stream, origin);
-  return 2;
+  return 1;
 }
 
 SB_EXPORT int luaopen_sandbox_core_scanner(lua_State *L) {

@@ -51,12 +51,18 @@ bool sb_rules_add_start(SbRules *set, const uint8_t *start, size_t size) {
   if (!sb_buffer_reserve(&set->nodes, (size + 1) * sizeof(SbNode))) return false;
   uint32_t *list = &set->roots[*start];
   for (size_t i = 0; i < size; i++) {
+    while (*list && sb_node(set, *list)->rule)
+      list = &sb_node(set, *list)->sibling;
     uint32_t link = *list;
-    while (link && (sb_node(set, link)->rule || sb_node(set, link)->byte != start[i]))
+    while (link && sb_node(set, link)->byte != start[i])
       link = sb_node(set, link)->sibling;
     list = &(link ? sb_node(set, link) : prepend(set, list, (SbNode){.byte = start[i]}))->child;
   }
   prepend(set, list, (SbNode){.rule = (uint32_t)sb_rule_count(set)});
+  size_t row = 1;
+  while (row < size && start[row] == *start)
+    row++;
+  if (row > set->longest_row) set->longest_row = row;
   mark_grams(set, start, size);
   return true;
 }

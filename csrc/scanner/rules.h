@@ -23,19 +23,21 @@ typedef struct {
 } SbRule;
 
 /* A node of the trie of starts; links are indexes, and 0 is none. A node with `rule` set is a leaf
-   that stands for no byte: it says that the rule may match the text that led to its parent. */
+   that stands for no byte: it says that the rule may match the text that led to its parent.
+   Leaves come before their siblings. */
 typedef struct {
   uint32_t child, sibling;
   uint32_t rule; /* from 1 */
   uint8_t byte;
 } SbNode;
 
-enum { SB_GRAM = 3, SB_GRAM_BITS = 15 };
+enum { SB_GRAM = 3, SB_GRAM_BITS = 18 };
 
 /* Zeroed means empty. */
 typedef struct {
   SbBuffer rules, nodes;
   uint32_t roots[256];
+  size_t longest_row;               /* of one byte, with which a start begins */
   uint8_t grams[1 << SB_GRAM_BITS]; /* by hash: whether a match can start with these three bytes */
   size_t lookbehind;
   pcre2_match_data *match;

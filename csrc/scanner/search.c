@@ -97,20 +97,33 @@ static uint64_t search_alone(SbStream *stream, uint32_t rule) {
   return *position;
 }
 
-/* Tries the rules on the trie's path for the text from `at`; where the text ends, all below. */
-static bool undecided(SbStream *stream, uint32_t link, const uint8_t *at, const uint8_t *end) {
-  for (; link && !stream->fault; link = sb_node(stream->set, link)->sibling) {
-    const SbNode *node = sb_node(stream->set, link);
-    uint64_t position = stream->cursor;
-    if (node->rule) {
-      uint32_t rule = node->rule - 1;
-      if (stream->resume[rule] <= position && attempt(stream, rule, &position) == SB_MORE)
-        return true;
-    } else if (at == end || node->byte == *at) {
-      if (undecided(stream, node->child, at == end ? at : at + 1, end)) return true;
-    }
+static bool leaf_undecided(SbStream *stream, const SbNode *leaf) {
+  uint64_t position = stream->cursor;
+  uint32_t rule = leaf->rule - 1;
+  stream->leaves++;
+  if (stream->fault || stream->resume[rule] > position) return false;
+  return attempt(stream, rule, &position) == SB_MORE;
+}
+
+static bool any_undecided(SbStream *stream, uint32_t link) {
+  for (const SbNode *node; link; link = node->sibling) {
+    node = sb_node(stream->set, link);
+    if (node->rule ? leaf_undecided(stream, node) : any_undecided(stream, node->child)) return true;
   }
   return false;
+}
+
+/* Tries the rules on the trie's path for the text from `at`; where the text ends, all below. */
+static bool undecided(SbStream *stream, const uint8_t *at, const uint8_t *end) {
+  uint32_t link = stream->set->roots[*at];
+  while (link && at < end) {
+    const SbNode *node = sb_node(stream->set, link);
+    if (node->rule && leaf_undecided(stream, node)) return true;
+    bool follows = !node->rule && node->byte == *at;
+    link = follows ? node->child : node->sibling;
+    at += follows;
+  }
+  return any_undecided(stream, link);
 }
 
 static inline uint8_t may_start(const uint8_t *grams, const uint8_t *at) {
@@ -129,13 +142,24 @@ static const uint8_t *skip(const uint8_t *grams, const uint8_t *at, const uint8_
   return at;
 }
 
+/* Logs are full of rows of dashes, and a private key starts with five. Where no rule was worth a
+   try at the start of a row of one byte, none is until the row's end comes into sight. */
+static const uint8_t *skip_row(const uint8_t *at, const uint8_t *end, size_t sight) {
+  const uint8_t *ahead = at + 1;
+  while (ahead < end && *ahead == *at)
+    ahead++;
+  return (size_t)(ahead - at) > sight ? ahead - sight : at;
+}
+
 static uint64_t search_index(SbStream *stream) {
   const uint8_t *first = sb_stream_at(stream, stream->base);
   const uint8_t *end = sb_stream_at(stream, sb_stream_end(stream));
   for (const uint8_t *at = sb_stream_at(stream, stream->cursor); !stream->fault; at++) {
     at = skip(stream->set->grams, at, end);
     stream->cursor = stream->base + (uint64_t)(at - first);
-    if (at == end || undecided(stream, stream->set->roots[*at], at, end)) break;
+    size_t leaves = stream->leaves;
+    if (at == end || undecided(stream, at, end)) break;
+    if (leaves == stream->leaves) at = skip_row(at, end, stream->set->longest_row + 1);
   }
   return stream->cursor;
 }

@@ -30,6 +30,7 @@ typedef struct {
   SbEnding ending;
   SbFault fault; /* final */
   uint32_t culprit;
+  size_t leaves;  /* how many of the trie's have been reached */
   size_t effort;  /* since the clock was read */
   double started; /* the CPU time when this call first read it */
 } SbStream;

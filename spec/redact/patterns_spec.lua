@@ -53,9 +53,18 @@ describe("a private key", function()
         )
       end
     end
+    assert.equal(("-"):rep(70) .. R, mask(("-"):rep(70) .. support.private_key(random)))
     local headers = "-\nProc-Type: 4,ENCRYPTED\nDEK-Info: DES-EDE3-CBC,0123456789ABCDEF\n\n"
     assert.equal(R, mask((support.private_key(random):gsub("%-\n", headers, 1))))
     assert.equal(R, mask((support.private_key(random):gsub("KEY%-", "KEY BLOCK-"))))
+  end)
+
+  it("is masked in base64", function()
+    for _, label in ipairs { "", "RSA ", "EC ", "OPENSSH ", "ENCRYPTED " } do
+      local encoded = support.base64(support.private_key(random, label))
+      assert.equal("key: " .. R .. "\nkind: x", mask("key: " .. encoded .. "\nkind: x"))
+      assert.equal(R, mask((support.wrap(encoded, 76):gsub("\n$", ""))))
+    end
   end)
 
   it("is masked wherever it breaks off", function()
@@ -84,6 +93,7 @@ describe("personal data", function()
     for value in found:gmatch("%s*([^,]+)") do
       assert.equal(("(to [REDACTED:%s].)"):format(kind), mask(("(to %s.)"):format(value)))
       assert.equal(("[REDACTED:%s]"):format(kind), mask(value))
+      assert.equal(("a\\n[REDACTED:%s]\\n"):format(kind), mask("a\\n" .. value .. "\\n"))
       assert.equal(value, support.masker()(value))
     end
     assert.equal(left, mask(left))

@@ -2,7 +2,9 @@
 -- Each repeat is bounded or stops where the next attempt begins, which keeps a scan linear.
 
 -- Not inside a word, unless that word ends an escape: \n, %3D or a terminal's colour.
-local EDGE = [=[(?:(?<![\w-])|(?<=\\[nrt]|%[[:xdigit:]]{2}|[\[;]\dm|[\[;]\d\dm|\[[mK]))]=]
+local AFTER_ESCAPE = [=[(?<=\\[nrt]|%[[:xdigit:]]{2}|[\[;]\dm|[\[;]\d\dm|\[[mK])]=]
+local EDGE = [=[(?:(?<![\w-])|]=] .. AFTER_ESCAPE .. ")"
+local NUMBER_EDGE = [=[(?=\d)(?:(?<![[:alnum:]])(?<!\d\.)|]=] .. AFTER_ESCAPE .. ")"
 
 local ALNUM, WORD, HEX, BASE64 = "[[:alnum:]]", [=[[\w-]]=], "[0-9a-f]", "[[:alnum:]+/]"
 local END = "(?![[:alnum:]])"
@@ -67,41 +69,51 @@ local PRIVATE_KEY = [=[(?x)
     (?<stub> \r?\n [\ \t]{0,64}+ [[:alnum:]+/=]{1,31}+ (?![^\r\n]) ) )
 ]=]
 
+-- The same block in base64, as Kubernetes keeps it: "-----BEGIN ", then "PRIVATE KEY" at any offset.
+local ENCODED_START = "LS0tLS1CRUdJTi"
+local ENCODED_KEY = ENCODED_START
+  .. [=[(?x)
+  [[:alnum:]]{0,32}? (?: UFJJVkFURSBLRV | BSSVZBVEUgS0VZ | QUklWQVRFIEtFW ) [[:alnum:]+/]++
+  (?: (?<=[[:alnum:]+/]{60}) \r?\n [\ \t]{0,64}+ [[:alnum:]+/]++ =*+ (?![^\r\n]) )*+ =*+
+]=]
+
 -- The bytes above ASCII are those of two-byte letters: accented Latin, Greek, Cyrillic.
 local EMAIL = [=[(?x)
-  [\w\xC3-\xDF] [\w.+\xC3-\xDF\x80-\xBF-]{0,255}+ (*SKIP) (?:@|%40)
+  [\w\xC3-\xDF] (?<!\\[nrt]) [\w.+\xC3-\xDF\x80-\xBF-]{0,255}+ (*SKIP) (?:@|%40)
   (?: [[:alnum:]\xC3-\xDF\x80-\xBF-]{1,63}+ \. ){1,8} [[:alpha:]]{2,24}+
 ]=]
 
-local CREDIT_CARD = [=[(?x)
-  (?<![[:alnum:]]) (?<!\d\.) [2-6]\d{3}
+-- The callout is the scanner's Luhn check.
+local CREDIT_CARD = NUMBER_EDGE
+  .. [=[(?x)
+  [2-6]\d{3}
   (?: \d{9,15} | ([\ -]) \d{4,6} \1 \d{4,5} (?:\1\d{1,4}){0,2} )
   (?![[:alnum:]]) (?C1)
 ]=]
 
--- A short IPv6 address needs a digit, or C++'s `Face::add` would be one.
-local IP = [=[(?x)
-  (?: (?<![[:alnum:]]) (?<!\d\.) (?=\d) (?&four)
-  | (?<!\w) (?<![[:xdigit:]:]:) (?=[[:xdigit:]]{0,4}+:)
-    (?: (?:(?&group):){6} (?: (?&four) | (?&group):(?&group) )
-    | (?=[a-fA-F:]{0,39}+\d)
-      (?: (?&group) (?::(?&group)){0,6} )? ::
-      (?: (?:(?&group):){0,6} (?: (?&four) | (?&group) ) )?
-    ) (?!\w|:[[:xdigit:]:])
+local BYTE = [=[(?:25[0-5]|2[0-4]\d|[01]?\d?\d)]=]
+local IPV4 = BYTE .. [[(?:\.]] .. BYTE .. [=[){3}(?![[:alnum:]]|\.\d)]=]
+
+-- A short address needs a digit, or C++'s `Face::add` would be one.
+local IPV6 = [=[(?x)
+  (?=[[:xdigit:]]{0,4}+:) (?: (?<!\w) (?<![[:xdigit:]:]:) | ]=] .. AFTER_ESCAPE .. [=[ )
+  (?: (?:(?&group):){6} (?: (?&four) | (?&group):(?&group) )
+  | (?=[a-fA-F:]{0,39}+\d)
+    (?: (?&group) (?::(?&group)){0,6} )? :: (?: (?:(?&group):){0,6} (?: (?&four) | (?&group) ) )?
   )
-  (?(DEFINE)
-    (?<group> [[:xdigit:]]{1,4}+ )
-    (?<byte> 25[0-5] | 2[0-4]\d | [01]?\d?\d )
-    (?<four> (?&byte) (?:\.(?&byte)){3} (?![[:alnum:]]|\.\d) ) )
-]=]
+  (?!\w|:[[:xdigit:]:])
+  (?(DEFINE) (?<group> [[:xdigit:]]{1,4}+ ) (?<four> ]=] .. IPV4 .. "))"
 
 ---@type table<string, sandbox.core.scanner.Rule[]>
 local patterns = {
   api_key = {},
-  private_key = { { pattern = PRIVATE_KEY, starts = { "-----BEGIN " }, least_at_cut = 40 } },
+  private_key = {
+    { pattern = PRIVATE_KEY, starts = { "-----BEGIN " }, least_at_cut = 40 },
+    { pattern = ENCODED_KEY, starts = { ENCODED_START } },
+  },
   email = { { pattern = EMAIL } },
   credit_card = { { pattern = CREDIT_CARD } },
-  ip = { { pattern = IP } },
+  ip = { { pattern = NUMBER_EDGE .. IPV4 }, { pattern = IPV6 } },
 }
 
 for _, format in pairs(KEYS) do
@@ -111,7 +123,7 @@ for _, format in pairs(KEYS) do
   end
   local prefixes = "(?:\\Q" .. table.concat(starts, "\\E|\\Q") .. "\\E)"
   local pattern = (format.edge and EDGE or "") .. prefixes .. format[2]
-  table.insert(patterns.api_key, { pattern = pattern, starts = starts, least_at_cut = longest + 4 })
+  table.insert(patterns.api_key, { pattern = pattern, starts = starts, least_at_cut = longest + 2 })
 end
 
 return patterns

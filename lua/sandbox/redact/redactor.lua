@@ -27,10 +27,6 @@ local REASONS = {
   no_memory = "memory ran out while looking for %s",
 }
 
-local function withheld(reason, meaning)
-  return errors.new("blocked", "the text is withheld: " .. REASONS[reason], meaning.kind)
-end
-
 ---Raises on a mistake in the options.
 ---@param given? sandbox.RedactOptions
 ---@return sandbox.redact.Redactor
@@ -51,41 +47,24 @@ function Redactor.new(given)
   )
 end
 
----@class sandbox.redact.Stream
----@field scan sandbox.core.scanner.Stream
----@field meanings sandbox.redact.Meaning[]
----@field key string
----@field passed integer Bytes of real text so far.
----@field matches? sandbox.redact.Match[]
-
----@param stream sandbox.redact.Stream
----@return string?, sandbox.Error?
-local function pass(stream, chunk, cut)
-  local text, spans, culprit = stream.scan:feed(chunk, cut)
-  if not text then return nil, withheld(spans, stream.meanings[culprit]) end
-  local before = stream.passed
-  stream.passed = before + #text
-  if not spans then return text end
-  local pieces, at = {}, 1
-  for i = 1, #spans, 4 do
-    local first, last, meaning = spans[i], spans[i + 1], stream.meanings[spans[i + 2]]
-    if meaning.strategy == "block" then return nil, withheld("found", meaning) end
-    local shown = placeholder.make(meaning, text:sub(first, last), spans[i + 3], stream.key)
-    pieces[#pieces + 1] = text:sub(at, first - 1)
-    pieces[#pieces + 1], at = shown, last + 1
-    if stream.matches then
-      table.insert(stream.matches, { first = before + first, last = before + last, shown = shown })
+---@return sandbox.core.scanner.Replace
+local function replacer(meanings, key, matches)
+  return function(text, rule, whole, first)
+    if meanings[rule].strategy == "block" then return nil end
+    local shown = placeholder.make(meanings[rule], text, whole, key)
+    if matches then
+      matches[#matches + 1] = { first = first, last = first + #text - 1, shown = shown }
     end
+    return shown
   end
-  pieces[#pieces + 1] = text:sub(at)
-  return table.concat(pieces)
 end
 
-local function pass_slices(stream, chunk)
+local function feed(stream, replace, chunk, cut)
+  if not chunk or #chunk <= SLICE then return stream:feed(replace, chunk, cut) end
   local pieces = {}
   for at = 1, #chunk, SLICE do
-    local piece, err = pass(stream, chunk:sub(at, at + SLICE - 1))
-    if not piece then return nil, err end
+    local piece, reason, rule = stream:feed(replace, chunk:sub(at, at + SLICE - 1))
+    if not piece then return nil, reason, rule end
     pieces[#pieces + 1] = piece
     scheduler.breathe()
   end
@@ -98,25 +77,20 @@ end
 ---@return sandbox.ChunkFilter
 function Redactor:filter(context, matches)
   local key = self.key or context and context.key or self.spare_key
-  local stream, failure
+  local replace, stream, failure = replacer(self.meanings, key, matches), nil, nil
   return function(chunk, cut)
     if chunk ~= nil then options.argument("a redaction filter", "the chunk", chunk, "string") end
     if failure then return nil, failure end
-    stream = stream
-      or {
-        scan = self.compiled:open(),
-        meanings = self.meanings,
-        key = key,
-        passed = 0,
-        matches = matches,
-      }
-    local passed
-    passed, failure = (chunk and #chunk > SLICE and pass_slices or pass)(stream, chunk, cut)
-    if not chunk or failure then
-      stream.scan:close()
+    stream = stream or self.compiled:open()
+    local passed, reason, rule = feed(stream, replace, chunk, cut)
+    if not (chunk and passed) then
+      stream:close()
       stream = nil
     end
-    return passed, failure
+    if passed then return passed end
+    local message = "the text is withheld: " .. REASONS[reason]
+    failure = errors.new("blocked", message, self.meanings[rule].kind)
+    return nil, failure
   end
 end
 

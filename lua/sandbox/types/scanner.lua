@@ -18,13 +18,17 @@ local scanner = {}
 ---@field close fun(self)
 local Stream = {}
 
----Gives the text that is settled, unchanged, and four items for each match in it: its first and
----last byte, its rule's index, and whether it is exactly one finished match of that rule.
----A failure is `nil, "too_long"|"too_slow"|"no_memory", rule`.
+---Gives what stands in for a match, or nil to fail. `whole` says that it is exactly one finished
+---match of the rule with that index, and `first` is its place in the stream. It may not yield.
+---@alias sandbox.core.scanner.Replace
+---| fun(text: string, rule: integer, whole: boolean, first: integer): string?
+
+---Gives the text that is now settled.
+---@param replace sandbox.core.scanner.Replace
 ---@param chunk? string Nil ends the stream.
 ---@param cut? boolean Whether it ends because it was cut off.
----@return string? text, any spans, integer? rule
-function Stream:feed(chunk, cut) end
+---@return string? text, "found"|"too_long"|"too_slow"|"no_memory" reason, integer rule
+function Stream:feed(replace, chunk, cut) end
 
 ---@class sandbox.core.scanner.Rules
 ---@field open fun(self): sandbox.core.scanner.Stream
