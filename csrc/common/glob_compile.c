@@ -73,7 +73,7 @@ static const char *expand(SbGlob *glob, const char *text, int *count) {
   char *middle = mempcpy(chosen, text, open - text);
   for (const char *choice = open + 1, *end; choice <= close && !problem; choice = end + 1) {
     end = choice_end(choice);
-    memcpy(mempcpy(middle, choice, end - choice), close + 1, strlen(close));
+    stpcpy(mempcpy(middle, choice, end - choice), close + 1);
     problem = expand(glob, chosen, count);
   }
   free(chosen);

@@ -14,6 +14,7 @@ local MAX_RESULTS = 100000
 ---@field max_count? integer The most results.
 ---@field keep? fun(path: string): any Results for which it is false are left out, and not counted.
 ---@field follow_links? boolean If false, a link on the way to `path` is `permission_denied`.
+
 local GLOB = {
   path = { type = "string", default = "." },
   max_count = { type = "integer", min = 0, default = MAX_RESULTS },
@@ -26,6 +27,7 @@ local GLOB = {
 ---@field regex? boolean Whether the text is a PCRE2 pattern.
 ---@field mode? "lines"|"files"|"count"
 ---@field filter? sandbox.Filter Each file is searched as it comes out of this.
+
 local GREP = {
   glob = { type = "string" },
   regex = { type = "boolean", default = false },

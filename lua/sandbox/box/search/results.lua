@@ -76,7 +76,7 @@ end
 
 ---@private
 function Results:matched(line, text)
-  local mode, file = self.query.mode, self.path
+  local mode, file = self.query.mode, assert(self.path)
   if mode == "lines" then return self:add { path = file, line = line, text = text } end
   if mode == "files" then
     self.path = nil
