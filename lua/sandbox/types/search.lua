@@ -1,5 +1,6 @@
 ---@meta _
 -- Internal: the search functions of sandbox.core, and what a driver's `search` takes and gives.
+-- luacheck: ignore 241
 
 ---@class sandbox.core
 local core = {}
