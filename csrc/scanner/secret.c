@@ -24,6 +24,7 @@ static SbVerdict take(SbText *text, uint8_t byte) {
 
 /* `lead`, then `value` as so many hex digits in either case. */
 static SbVerdict take_escape(SbText *text, const char *lead, uint32_t value, int digits) {
+  static const uint8_t hex[] = "0123456789abcdef";
   SbText ahead = *text;
   for (; *lead; lead++) {
     SbVerdict verdict = take(&ahead, (uint8_t)*lead);
@@ -31,7 +32,7 @@ static SbVerdict take_escape(SbText *text, const char *lead, uint32_t value, int
   }
   while (digits-- > 0) {
     if (ahead.at == ahead.end) return SB_MORE;
-    if (lower(*ahead.at++) != "0123456789abcdef"[(value >> 4 * digits) & 15]) return SB_NO;
+    if (lower(*ahead.at++) != hex[(value >> 4 * digits) & 15]) return SB_NO;
   }
   *text = ahead;
   return SB_YES;
@@ -61,9 +62,10 @@ static SbVerdict take_text(SbText *text, SbSpelling spelling, const uint8_t *wan
   SbVerdict verdict = SB_NO;
   *taken = 1;
   if (text->at == text->end) return SB_MORE;
-  if (spelling == SB_URL && *text->at == '%') verdict = take_escape(text, "%", *wanted, 2);
-  if (spelling == SB_URL && *text->at == '+' && *wanted == ' ') verdict = take(text, '+');
-  if (spelling == SB_JSON && *text->at == '\\') {
+  uint8_t next = *text->at;
+  if (spelling == SB_URL && next == '%') verdict = take_escape(text, "%", *wanted, 2);
+  if (spelling == SB_URL && next == '+' && *wanted == ' ') return take(text, '+');
+  if (spelling == SB_JSON && next == '\\') {
     size_t length = sb_utf8_length((const char *)wanted, left);
     verdict = take_json(text, wanted, length ? length : 1);
     if (verdict == SB_YES && length) *taken = length;

@@ -5,7 +5,7 @@ describe("key formats", function()
   local mask, random = support.masker(), support.seeded(1)
   local ALPHABETS =
     { x = "0123456789abcdef", U = "ABCDEFGHJKLMNPQRSTUVWXYZ234567", d = "123456789" }
-  -- <36> is 36 letters and digits, <32x> hex, <16U> upper case, <9d> digits; | ends the visible part.
+  -- <36> is 36 letters and digits, <32x> hex, <16U> capitals, <9d> digits; | ends what shows.
   local SHAPES = [[
     AGE-SECRET-KEY-1<58U> sk-ant-api03-<93>AA ATATT3<170>=<8U> AKIA<16U> ASIA<16U>
     aws_secret_access_key="|<20>/<19> AccountKey=|<86>== dapi<32x> dop_v1_<64x> dckr_pat_<27>
@@ -21,7 +21,7 @@ describe("key formats", function()
     for shape in SHAPES:gmatch("%S+") do
       local key = shape:gsub(
         "<(%d+)(%a?)>",
-        function(size, alphabet) return support.text(random, tonumber(size), ALPHABETS[alphabet]) end
+        function(size, class) return support.text(random, tonumber(size), ALPHABETS[class]) end
       )
       local shown = (key:match("^(.*)|") or "") .. "[REDACTED:api_key]"
       for _, around in ipairs { "%s", "KEY=%s\n", '"a\\n%s"', "\27[32m%s\27[0m", "k%%3D%s&" } do

@@ -69,7 +69,7 @@ local PRIVATE_KEY = [=[(?x)
     (?<stub> \r?\n [\ \t]{0,64}+ [[:alnum:]+/=]{1,31}+ (?![^\r\n]) ) )
 ]=]
 
--- The same block in base64, as Kubernetes keeps it: "-----BEGIN ", then "PRIVATE KEY" at any offset.
+-- A block in base64, as Kubernetes keeps it: "-----BEGIN ", then "PRIVATE KEY" at any offset.
 local ENCODED_START = "LS0tLS1CRUdJTi"
 local ENCODED_KEY = ENCODED_START
   .. [=[(?x)

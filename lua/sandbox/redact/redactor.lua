@@ -98,7 +98,7 @@ end
 ---@param text string
 ---@param context? { key: string? }
 ---@return string? masked
----@return sandbox.redact.Match[]|sandbox.Error matches Or why it is withheld.
+---@return any matches A list of sandbox.redact.Match, or why it is withheld.
 function Redactor:mask(text, context)
   local matches = {}
   local filter = self:filter(context, matches)

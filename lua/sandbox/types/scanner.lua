@@ -14,21 +14,19 @@ local scanner = {}
 ---@field least_at_end? integer
 ---@field least_at_cut? integer
 
----@class sandbox.core.scanner.Stream
----@field close fun(self)
-local Stream = {}
-
 ---Gives what stands in for a match, or nil to fail. `whole` says that it is exactly one finished
 ---match of the rule with that index, and `first` is its place in the stream. It may not yield.
 ---@alias sandbox.core.scanner.Replace
 ---| fun(text: string, rule: integer, whole: boolean, first: integer): string?
 
----Gives the text that is now settled.
----@param replace sandbox.core.scanner.Replace
----@param chunk? string Nil ends the stream.
----@param cut? boolean Whether it ends because it was cut off.
----@return string? text, "found"|"too_long"|"too_slow"|"no_memory" reason, integer rule
-function Stream:feed(replace, chunk, cut) end
+---Gives the text that is now settled. A nil chunk ends the stream, and `cut` says that it was cut
+---off. A failure is `nil, "found"|"too_long"|"too_slow"|"no_memory", rule`.
+---@alias sandbox.core.scanner.Feed
+---| fun(self, replace: sandbox.core.scanner.Replace, chunk: string?, cut: boolean?): string?, ...
+
+---@class sandbox.core.scanner.Stream
+---@field feed sandbox.core.scanner.Feed
+---@field close fun(self)
 
 ---@class sandbox.core.scanner.Rules
 ---@field open fun(self): sandbox.core.scanner.Stream
