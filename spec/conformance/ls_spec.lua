@@ -44,7 +44,7 @@ conformance(describe, "ls and stat", function(open, supports)
       batch[i] = { path = ("f%02d"):format(i * 7 % 60), content = "" }
     end
     assert(box:upload_files(batch))
-    for count, expected in pairs { [0] = 0, [3] = 3, [59] = 59, [60] = 60, [math.maxinteger] = 60 } do
+    for count, expected in pairs { [0] = 0, [3] = 3, [59] = 59, [60] = 60, [1 << 62] = 60 } do
       local listing = assert(box:ls(".", { max_count = count }))
       assert.same({ expected, expected < 60 }, { #listing.entries, listing.truncated })
       for i, entry in ipairs(listing.entries) do

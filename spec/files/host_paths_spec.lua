@@ -25,7 +25,7 @@ describe("a host path in a transfer", function()
     local dir <close> = host.directory { ["work/out/a"] = "", ["private/a"] = "kept" }
     local box <close> = assert(sandbox.open { workspace = dir / "work" })
     local file <close> = assert(HostFile.open(assert(HostFile.locate(box, dir / "work/out/a"))))
-    assert(file:write("new"))
+    assert(file:write("new") and file:write("!")) -- the second waits for the first
     files.sh(box, "rm -r out; ln -s ../private out")
     assert.equal("permission_denied", files.code(file:commit()))
     assert.equal("kept", host.read(dir / "private/a"))

@@ -61,7 +61,7 @@ local function relay(route, inner, value, err)
   return nil, own
 end
 
-local function signpost(target) return { path = target, is_dir = true, size = 0, modified_at = 0 } end
+local function signpost(at) return { path = at, is_dir = true, size = 0, modified_at = 0 } end
 
 local function is_directory(action, target)
   return nil, errors.new("is_directory", "cannot %s %s: Is a directory", action, target)
@@ -82,7 +82,7 @@ end
 
 ---Whether a path that `route` has is covered by another route, or by the way to one.
 ---@private
-function Router:covers(route, target) return self.signposts[target] or self:route(target) ~= route end
+function Router:covers(route, at) return self.signposts[at] or self:route(at) ~= route end
 
 function Router:ls(target, how)
   local route, inner = self:route(target)
@@ -182,11 +182,11 @@ function Router:search(query)
     parts[#parts + 1] = { driver = { search = search }, root = query.root, base = query.root }
   end
   -- This router may itself be routed, and then its caller knows these paths by another base.
+  local function rebase(at, from, to) return path.join(to, path.below(from, at) or "") end
   for _, part in ipairs(parts) do
     local hides = part.hides
-    part.base = path.join(query.base, path.below(query.root, part.base) or "")
-    part.hides = hides
-      and function(found) return hides(path.join(query.root, path.below(query.base, found) or "")) end
+    part.base = rebase(part.base, query.root, query.base)
+    part.hides = hides and function(at) return hides(rebase(at, query.base, query.root)) end
   end
   return merge.search(query, parts)
 end

@@ -13,8 +13,8 @@ local scheduler = require "sandbox.runtime.scheduler"
 ---@field find fun(self, path: string): sandbox.Entry?, sandbox.Error?
 ---@field content fun(self, path: string): string?, sandbox.Error? Nil unless it is a file.
 ---@field children fun(self, path: string, limit: integer): sandbox.Entry[]?, sandbox.Error? Sorted.
----@field paths fun(self, path: string): string[]?, sandbox.Error? All below; directories end in "/".
----@field put fun(self, path: string, content: string?): true?, sandbox.Error? Nil makes a directory.
+---@field paths fun(self, path: string): string[]?, sandbox.Error? All below, for a search.
+---@field put fun(self, path: string, content: string?): true?, sandbox.Error? Nil: a directory.
 ---@field remove fun(self, path: string): true?, sandbox.Error? With all below.
 ---@field change fun(self, body: fun(): any, any): any, any Runs `body` while no other change does.
 ---@field close fun(self)

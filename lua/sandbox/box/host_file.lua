@@ -9,6 +9,7 @@ local worker = require "sandbox.runtime.worker"
 ---@class sandbox.HostFile: sandbox.Reader, sandbox.Writer
 ---@field private file sandbox.core.HostFile
 ---@field private bell sandbox.core.Descriptor
+---@field private busy? boolean
 local HostFile = {}
 HostFile.__index = HostFile
 
@@ -48,27 +49,43 @@ function HostFile.open(real)
 end
 
 ---@private
----@return string?, sandbox.Error?
-function HostFile:run(job, bytes)
-  scheduler.breathe()
+function HostFile:start(job, bytes)
   self.file[job](self.file, bytes)
+  self.busy = true
+end
+
+---The outcome of the job that was started last. The worker runs one piece ahead of a reader and
+---one behind a writer, so the disk and the sandbox work at the same time.
+---@private
+---@return string?, sandbox.Error?
+function HostFile:finish()
+  scheduler.breathe()
+  if not self.busy then return "" end
   local done, err = worker.await(self.bell)
   if not done then return nil, err end
+  self.busy = false
   return self.file:finish()
 end
 
 function HostFile:read()
-  local chunk, err = self:run("read")
-  return chunk ~= "" and chunk or nil, err
+  if not self.busy then self:start("read") end
+  local chunk, err = self:finish()
+  if not chunk or chunk == "" then return nil, err end
+  self:start("read")
+  return chunk
 end
 
 function HostFile:write(bytes)
-  local done, err = self:run("write", bytes)
+  local done, err = self:finish()
+  if done then self:start("write", bytes) end
   return done and true, err
 end
 
 function HostFile:commit()
-  local done, err = self:run("commit")
+  local done, err = self:finish()
+  if not done then return nil, err end
+  self:start("commit")
+  done, err = self:finish()
   return done and true, err
 end
 

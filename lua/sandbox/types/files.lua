@@ -21,9 +21,9 @@
 ---@field ls fun(self, path: string, how: sandbox.LsOptions): sandbox.Listing?, sandbox.Error?
 ---@field stat fun(self, path: string, how: sandbox.FileOptions): sandbox.Entry?, sandbox.Error?
 ---@field reader fun(self, path: string, how: sandbox.ReaderOptions): sandbox.Reader
----@field read_page? fun(self, path: string, how: sandbox.ReadOptions): sandbox.Page?, sandbox.Error?
+---@field read_page? fun(self, path: string, how: table): sandbox.Page?, sandbox.Error?
 ---@field writer fun(self, path: string, how: sandbox.FileOptions): sandbox.Writer
----@field edit fun(self, path: string, old: string, new: string, how: sandbox.EditOptions): integer?, sandbox.Error?
+---@field edit fun(self, path: string, old: string, new: string, how: table): integer?, sandbox.Error?
 ---@field delete fun(self, path: string, how: sandbox.FileOptions): true?, sandbox.Error?
 
 ---@class sandbox.core
@@ -45,8 +45,8 @@ function core.check_text(path, content) end
 ---@return any occurrences Or the error.
 function core.edit(path, content, old, new, replace_all) end
 
----`feed` takes each chunk and then nil. It gives the bytes before the page, the bytes up to its end,
----its lines, all lines, and whether a line was left out after it, each as known so far.
+---`feed` takes each chunk and then nil. It gives the page's start and end in bytes, its lines,
+---all lines, and whether a line was left out after it, each as known so far.
 ---@class sandbox.core.Page
 ---@field feed fun(self, chunk: string?): integer, integer, integer, integer, boolean
 

@@ -77,7 +77,7 @@ function Shelf:children(target, limit)
   return map(to_entry, self:where(ENTRIES, "parent = ? ORDER BY path LIMIT ?", blob(target), limit))
 end
 
-function Shelf:paths(target) return map(to_path, self:where(ENTRIES, BELOW, range_below(target))) end
+function Shelf:paths(root) return map(to_path, self:where(ENTRIES, BELOW, range_below(root))) end
 
 function Shelf:put(target, content)
   local changed, err = self.database:exec(
