@@ -122,9 +122,9 @@ static int step(Walk *walk, bool *done) {
   place->status = status;
   *done = last;
   if (!last) {
-    sb_close(&place->parent);
+    int left = place->parent;
     place->parent = next;
-    next = -1;
+    next = left; /* NOLINT(clang-analyzer-deadcode.DeadStores): its cleanup closes it */
   }
   return add_name(walk);
 }

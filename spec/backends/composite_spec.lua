@@ -50,13 +50,10 @@ describe("the composite backend", function()
     local box <close> = assert(composite(default, routes))
     assert.same({ "/a.md", "/m/", "/m/b.md", "/m/n/", "/m/n/c", "/z.md" }, box:glob("*").paths)
     assert.same({ "/m/b.md" }, box:glob("m/*.md").paths)
-    assert.same(
-      {
-        matches = { { path = "/a.md" }, { path = "/m/b.md" }, { path = "/m/n/c" } },
-        truncated = true,
-      },
-      box:grep("hit", { mode = "files", max_count = 3 })
-    )
+    assert.same({
+      matches = { { path = "/a.md" }, { path = "/m/b.md" }, { path = "/m/n/c" } },
+      truncated = true,
+    }, box:grep("hit", { mode = "files", max_count = 3 }))
     assert.same(
       { { path = "/m/n/c", line = 1, text = "hit" } },
       box:grep("hit", { path = "/m/n/c" }).matches

@@ -15,16 +15,11 @@ local function outcome(output, result, method, ...)
       .. frame(protocol.END, 1, ("<s4"):pack("") .. result),
   }
   local script = 'cd "$0"; cat hello; head -c 1 >/dev/null; cat answer; cat >/dev/null'
-  local guest = assert(
-    Guest.start(
-      {
-        directory = dir / "scratch",
-        subdirectories = {},
-        program = { "/bin/sh", "-c", script, dir.path },
-      },
-      { cwd = "/w", home = "/", outputs = "/o", details = {} }
-    )
-  )
+  local guest = assert(Guest.start({
+    directory = dir / "scratch",
+    subdirectories = {},
+    program = { "/bin/sh", "-c", script, dir.path },
+  }, { cwd = "/w", home = "/", outputs = "/o", details = {} }))
   local box = Box.new(guest, {}, {})
   local code = files.code(box[method](box, "a", ...))
   box:close()

@@ -9,12 +9,11 @@ WithOutputs.__index = WithOutputs
 
 function WithOutputs:saver()
   local saver = self.saved:saver()
-  local commit = saver.commit
-  function saver.commit()
-    local name, err = commit(saver)
+  local function commit()
+    local name, err = saver:commit()
     return name and self.outputs .. name, err
   end
-  return saver
+  return setmetatable({ commit = commit }, { __index = saver })
 end
 
 function WithOutputs:close(failure)

@@ -179,7 +179,7 @@ function Router:search(query)
   end
   if query.mode == "names" then
     local function search(_, own) return listed(own, directories, error) end
-    parts[#parts + 1] = { driver = { search = search }, root = query.root, base = query.root }
+    table.insert(parts, { driver = { search = search }, root = query.root, base = query.root })
   end
   -- This router may itself be routed, and then its caller knows these paths by another base.
   local function rebase(at, from, to) return path.join(to, path.below(from, at) or "") end

@@ -43,7 +43,7 @@ function HostFile.open(real)
   local bell, err = core.bell()
   if not bell then return nil, err end
   local file, failure = core.host_file(real, bell:fileno())
-  if file then return setmetatable({ file = file, bell = bell }, HostFile) end
+  if file then return setmetatable({ file = file, bell = bell }, HostFile), nil end
   bell:close()
   return nil, failure
 end

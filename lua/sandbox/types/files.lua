@@ -23,7 +23,7 @@
 ---@field reader fun(self, path: string, how: sandbox.ReaderOptions): sandbox.Reader
 ---@field read_page? fun(self, path: string, how: table): sandbox.Page?, sandbox.Error?
 ---@field writer fun(self, path: string, how: sandbox.FileOptions): sandbox.Writer
----@field edit fun(self, path: string, old: string, new: string, how: table): integer?, sandbox.Error?
+---@field edit fun(self, path: string, old: string, new: string, how: table): integer?, any
 ---@field delete fun(self, path: string, how: sandbox.FileOptions): true?, sandbox.Error?
 
 ---@class sandbox.core
@@ -69,3 +69,5 @@ function core.page(offset, limit, max_bytes) end
 ---@param bell integer
 ---@return sandbox.core.HostFile?, sandbox.Error?
 function core.host_file(path, bell) end
+
+return core

@@ -72,8 +72,9 @@ function Shelf:children(target, limit)
   end
   for _, child in ipairs(merge.sort(children)) do
     if #entries == limit then break end
-    entries[#entries + 1], err = self:find(child)
-    if err then return nil, err end
+    local entry, failure = self:find(child)
+    if failure then return nil, failure end
+    entries[#entries + 1] = entry
   end
   return entries
 end
