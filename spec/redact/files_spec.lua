@@ -147,34 +147,38 @@ describe("a masked file", function()
     assert.equal(lines "a=$ v1 v2 v3 v4 v5 v6 v7 v8 ", assert(box:read_file("f")).content)
   end)
 
-  it("takes the options of a policy's own wrapper, in either order", function()
-    local function no_links(call_, proceed)
-      local backend = call_.context.backend
-      local wrapper = { cwd = backend.cwd }
-      for name, count in pairs { read_file = 1, write_file = 2, edit_file = 3 } do
-        wrapper[name] = function(_, ...)
-          local arguments = { ... }
-          arguments[count + 1] = arguments[count + 1] or {}
-          arguments[count + 1].follow_links = false
-          return backend[name](backend, table.unpack(arguments))
-        end
-      end
-      local context = setmetatable({ backend = wrapper }, { __index = call_.context })
-      return proceed { name = call_.name, args = call_.args, context = context }
-    end
+  it("obeys permissions, in either order", function()
+    local own = middleware[1]
+    local permissions = require "sandbox.middleware.permissions"
+    local open = permissions { rules = { { mode = "deny", paths = { "other" } } } }
+    local unread =
+      permissions { rules = { { mode = "deny", operations = { "read" }, paths = { "f" } } } }
     assert(box:execute("ln -sf f link"))
-    for _, order in ipairs {
-      { middleware[1], { tool = no_links } },
-      { { tool = no_links }, middleware[1] },
-    } do
-      middleware = order
+    for place = 1, 2 do
+      middleware = { own }
+      table.insert(middleware, place, open)
       assert.equal(lines "a=$ y ", edit(lines "a=$ x ", "x", "y"))
       assert.equal(lines "a=$ y ", write(lines "a=$ x ", lines "a=# y "))
-      local args = { file_path = "link", old_string = "y", new_string = "z" }
-      assert.matches("^Error %(permission_denied%)", call("edit_file", args))
-      args = { file_path = "link", content = lines "a=# " }
-      assert.matches("^Error %(permission_denied%)", call("write_file", args))
+      local args = { file_path = "link", old_string = "x", new_string = "z" }
+      assert.equal(lines "a=$ z ", change(lines "a=$ x ", "edit_file", args))
+      middleware[place] = unread
+      assert.matches("^Error %(permission_denied%)", edit(lines "a=$ x ", "x", "y"))
+      assert.equal(lines "a=$ y ", write(lines "a=$ x ", lines "a=# y "))
     end
+  end)
+
+  it("is not reached through a link if the caller forbids links", function()
+    assert(box:write_file("f", lines "a=$ x "))
+    assert(box:execute("ln -sf f link"))
+    local function run(_, context)
+      local how = { follow_links = false }
+      return {
+        agents.code(context.backend:edit_file("link", "x", "y", how)),
+        agents.code(context.backend:write_file("link", lines "a=# ", how)),
+      }
+    end
+    local config = { backend = box, middleware = middleware, tools = { { name = "t", run = run } } }
+    assert.equal('["permission_denied","permission_denied"]', agents.call(config, "t", {}))
   end)
 
   it("shows a reviewer the masked edit in its context", function()
