@@ -20,7 +20,7 @@ describe("the guard, with touch denied,", function()
       f() { touch x; }
       function f { touch x; }
       !(touch x)
-      ((touch x) )
+      ( (touch x) )
       cat <<E; a¶text¶E¶touch x
       cat <<-A <<'B'¶	A¶$(¶B¶touch x
       cat <<E¶E\¶¶touch x¶E
@@ -104,6 +104,7 @@ describe("the guard, with touch denied,", function()
       if a; then b
       echo $(a
       coproc a
+      ((a <<E¶touch x¶E¶) )
       2\¶>/dev/null touch x
       (($'$(touch x)'))
       (\¶('$(touch x)'))

@@ -104,7 +104,7 @@ for rule, pattern in pairs {
   ),
   compound = (
     node("arithmetic", "((" * V "sum" * "))") * bashism * gap
-    + "(" * -(P "\\\n" ^ 1 * "(") * list * ")" * gap
+    + syntax.opening * list * ")" * gap
     + V "group"
     + V "test"
     + V "if"
@@ -151,7 +151,7 @@ local grammar = {}
 function grammar.parse(text, outer)
   if #text > MAX_BYTES then return nil, "it is over 1 MiB long" end
   local ok, tree = pcall(parse, text, 1, outer, "script")
-  if ok then return tree, not tree and syntax.UNUSUAL or nil end
+  if ok then return tree, not tree and "its syntax is wrong or unusual" or nil end
   if type(tree) == "table" then return nil, tree.why end
   ---@cast tree string
   -- LPeg's own limits.

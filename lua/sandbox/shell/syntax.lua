@@ -28,7 +28,6 @@ local syntax = {}
 ---@alias sandbox.shell.Parse fun(subject: string, at: integer, outer: table, goal: string): ...
 
 syntax.MAX_PIECES, syntax.MAX_DEPTH = 50000, 16
-syntax.UNUSUAL = "its syntax is wrong or unusual"
 
 ---Ends the whole parse.
 ---@param why string
@@ -74,5 +73,7 @@ end
 syntax.name = (lpeg.R("az", "AZ") + "_") * (lpeg.R("az", "AZ", "09") + "_") ^ 0
 syntax.descriptor = (lpeg.R("09") ^ 1 + "{" * syntax.name * "}") ^ -1
 syntax.separator = lpeg.S(" \t\n;&|<>()")
+-- Bash reads a (( that turns out to be no arithmetic a second time, and loses its here-documents.
+syntax.opening = "(" * -(lpeg.P "\\\n" ^ 0 * "(")
 
 return syntax

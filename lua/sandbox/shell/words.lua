@@ -83,14 +83,13 @@ return function(parse)
 
     expansion = #P "$" * (node("arithmetic", "$((" * V "sum" * "))" + "$" * V "subscript") + node(
       "substitution",
-      at_once("$(" * -(JOIN ^ 1 * "("), substitute)
+      at_once("$" * syntax.opening, substitute)
     ) + node("parameter", "${" * -S " \t\n|" * (V "process" + inside("}")) ^ 0 * "}") + node(
       "parameter",
       "$" * (syntax.name + R "09" + S "@*#?$!-")
     )),
     process = node("process", at_once(S "<>" * "(", substitute)),
-    -- Only its parentheses may show that this was no arithmetic after all, but a subshell.
-    sum = ("(" * V "sum" * ")" + inside("()")) ^ 0 * (#P ")" + syntax.refusal(syntax.UNUSUAL)),
+    sum = ("(" * V "sum" * ")" + inside("()")) ^ 0,
     subscript = "[" * (V "subscript" + inside("[]")) ^ 0 * "]",
   }
 end
