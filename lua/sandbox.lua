@@ -29,6 +29,21 @@ local BUDGET = { type = "number", min = 0, default = 0.0005 }
 ---@return sandbox.Box?, sandbox.Error?
 function sandbox.open(config) return require("sandbox.providers").open(config) end
 
+---A handle to a named sandbox that exists. It is neither created nor started.
+---@param config sandbox.OpenOptions
+---@return sandbox.Box?, sandbox.Error?
+function sandbox.find(config) return require("sandbox.providers").find(config) end
+
+---The named sandboxes, by name.
+---@param query? sandbox.ListOptions
+---@return sandbox.Info[]?, sandbox.Error?
+function sandbox.list(query) return require("sandbox.providers.inventory").list(query) end
+
+---Removes the sandboxes whose `delete_after` has run out, and what killed keepers left behind.
+---@param where? sandbox.ListOptions
+---@return string[]? removed, sandbox.Error?
+function sandbox.gc(where) return require("sandbox.providers.inventory").gc(where) end
+
 ---Makes an agent.
 ---@param config sandbox.AgentOptions
 ---@return sandbox.Agent

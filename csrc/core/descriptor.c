@@ -3,10 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
+#include <stdio.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "common/system.h"
@@ -55,6 +59,13 @@ static int descriptor_read(lua_State *L) { /* () -> bytes | "" if none yet | nil
   return 1;
 }
 
+static int descriptor_send(lua_State *L) { /* (a few bytes) -> whether they went */
+  size_t size;
+  const char *bytes = luaL_checklstring(L, 2, &size);
+  lua_pushboolean(L, send(sb_check_fd(L, 1), bytes, size, MSG_NOSIGNAL) == (ssize_t)size);
+  return 1;
+}
+
 static int descriptor_shutdown(lua_State *L) {
   shutdown(sb_check_fd(L, 1), SHUT_WR);
   return 0;
@@ -95,16 +106,49 @@ static int open_place(lua_State *L) { /* (path without symlinks) */
   return place->fd < 0 ? sb_fail_errno(L, errno, "open", path) : 1;
 }
 
+static int open_connection(lua_State *L) { /* (directory, name of a socket in it) */
+  const char *path = sb_check_text(L, 1), *name = sb_check_text(L, 2);
+  SbDescriptor *connection = sb_new_descriptor(L);
+  /* By way of a descriptor, because an address holds only 107 bytes. */
+  int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", directory, name);
+  if (directory >= 0)
+    connection->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (connection->fd >= 0 && connect(connection->fd, (void *)&address, sizeof address) != 0)
+    sb_close(&connection->fd);
+  sb_close(&directory);
+  return connection->fd < 0 ? sb_fail_errno(L, errno, "connect to", path) : 1;
+}
+
+static int open_lock(lua_State *L) { /* (path, shared) -> lock | false if it is taken | nil, err */
+  const char *path = sb_check_text(L, 1);
+  int kind = lua_toboolean(L, 2) ? LOCK_SH : LOCK_EX;
+  SbDescriptor *lock = sb_new_descriptor(L);
+  lock->fd = open(path, O_RDONLY | O_CLOEXEC | (kind == LOCK_EX ? O_CREAT : 0), 0600);
+  struct stat held, present;
+  if (lock->fd < 0) return sb_fail_errno(L, errno, "lock", path);
+  /* The lock is worthless if its file was moved away between the open and the flock. */
+  bool locked = flock(lock->fd, kind | LOCK_NB) == 0;
+  if (locked && fstat(lock->fd, &held) == 0 && stat(path, &present) == 0 &&
+      held.st_ino == present.st_ino)
+    return 1;
+  sb_close(&lock->fd);
+  if (!locked && errno != EWOULDBLOCK) return sb_fail_errno(L, errno, "lock", path);
+  lua_pushboolean(L, false);
+  return 1;
+}
+
 void sb_descriptor_register(lua_State *L) {
-  static const luaL_Reg methods[] = {{"fileno", descriptor_fileno},
-                                     {"watch", descriptor_watch},
-                                     {"read", descriptor_read},
-                                     {"shutdown", descriptor_shutdown},
-                                     {NULL, NULL}};
+  static const luaL_Reg methods[] = {{"fileno", descriptor_fileno},     {"watch", descriptor_watch},
+                                     {"read", descriptor_read},         {"send", descriptor_send},
+                                     {"shutdown", descriptor_shutdown}, {NULL, NULL}};
   static const luaL_Reg functions[] = {{"socketpair", open_socketpair},
                                        {"bell", open_bell},
                                        {"memory_file", open_memory},
                                        {"open_place", open_place},
+                                       {"connect", open_connection},
+                                       {"try_lock", open_lock},
                                        {NULL, NULL}};
   sb_define_type(L, DESCRIPTOR_TYPE, methods, descriptor_close);
   luaL_setfuncs(L, functions, 0);

@@ -56,11 +56,11 @@ static int host_readlink(lua_State *L) {
   return 1;
 }
 
-static int host_stat(lua_State *L) { /* (path) -> { is_dir, uid, mode, size } | nil, err */
+static int host_stat(lua_State *L) { /* (path) -> table | nil, err */
   const char *path = sb_check_text(L, 1);
   struct stat status;
   if (stat(path, &status) != 0) return sb_fail_errno(L, errno, "find", path);
-  lua_createtable(L, 0, 4);
+  lua_createtable(L, 0, 5);
   lua_pushboolean(L, S_ISDIR(status.st_mode));
   lua_setfield(L, -2, "is_dir");
   lua_pushinteger(L, status.st_uid);
@@ -69,6 +69,8 @@ static int host_stat(lua_State *L) { /* (path) -> { is_dir, uid, mode, size } | 
   lua_setfield(L, -2, "mode");
   lua_pushinteger(L, status.st_size);
   lua_setfield(L, -2, "size");
+  lua_pushnumber(L, (double)status.st_mtim.tv_sec + (double)status.st_mtim.tv_nsec / 1e9);
+  lua_setfield(L, -2, "modified_at");
   return 1;
 }
 

@@ -60,6 +60,12 @@ static void write_job(void *state) {
   sb_buffer_consume(&file->bytes, size);
 }
 
+static void sync_job(void *state) {
+  File *file = state;
+  write_job(file);
+  if (!file->failure && fdatasync(file->fd) != 0) file->failure = errno;
+}
+
 static void commit_job(void *state) {
   File *file = state;
   write_job(file);
@@ -89,6 +95,7 @@ static int start(lua_State *L, SbJob job) {
 
 static int file_read(lua_State *L) { return start(L, read_job); }
 static int file_write(lua_State *L) { return start(L, write_job); }
+static int file_sync(lua_State *L) { return start(L, sync_job); }
 static int file_commit(lua_State *L) { return start(L, commit_job); }
 
 static int file_finish(lua_State *L) { /* () -> what was read | nil, err */
@@ -133,9 +140,9 @@ static int file_new(lua_State *L) { /* (path, bell's number) -> file | nil, err 
 }
 
 void sb_host_file_register(lua_State *L) {
-  static const luaL_Reg methods[] = {{"read", file_read},     {"write", file_write},
-                                     {"commit", file_commit}, {"finish", file_finish},
-                                     {"__gc", file_collect},  {NULL, NULL}};
+  static const luaL_Reg methods[] = {
+      {"read", file_read},     {"write", file_write},  {"sync", file_sync}, {"commit", file_commit},
+      {"finish", file_finish}, {"__gc", file_collect}, {NULL, NULL}};
   static const luaL_Reg functions[] = {{"host_file", file_new}, {NULL, NULL}};
   sb_define_type(L, HOST_FILE_TYPE, methods, file_close);
   luaL_setfuncs(L, functions, 0);

@@ -1,10 +1,14 @@
-/* sandbox-guest: serves one host on its standard input and output. In bubblewrap it is PID 1. */
+/* sandbox-guest: serves a host on its standard input and output, and with --kept as its last
+   argument any more that its keeper sends. In bubblewrap it is PID 1. */
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "common/control.h"
+#include "guest/activity.h"
 #include "guest/operations.h"
 #include "guest/resolve.h"
 #include "guest/runner.h"
@@ -30,6 +34,18 @@ static void operate(SbRequest *request) {
   sb_request_fail(request, "unsupported", "this guest has no operation \"%s\"", name);
 }
 
+static _Noreturn void serve_keeper(void) {
+  char order;
+  for (int host; sb_receive_fds(SB_CONTROL_FD, &order, 1, &host, 1) > 0;) {
+    double idle = sb_activity_idle();
+    if (order == SB_ASK_IDLE)
+      sb_write_all(SB_CONTROL_FD, &idle, sizeof idle);
+    else if (host >= 0 && !sb_session_start((SbSessionOptions){host, host, operate, false}))
+      close(host);
+  }
+  _exit(0);
+}
+
 int main(int argc, char **argv) {
   /* Commands run as the same user: keep them out of this process's memory and descriptors, and let
      a stray `pkill` pass it by. */
@@ -39,11 +55,19 @@ int main(int argc, char **argv) {
   sigprocmask(SIG_SETMASK, &all, NULL);
   if (argc > 1 && strcmp(argv[1], SB_RUNNER_FLAG) == 0) sb_runner_main();
 
-  sb_close_from(STDERR_FILENO + 1);
+  bool kept = strcmp(argv[argc - 1], SB_KEPT_FLAG) == 0;
+  sb_close_from(kept ? SB_CONTROL_FD + 1 : SB_CONTROL_FD);
+  fcntl(SB_CONTROL_FD, F_SETFD, FD_CLOEXEC);
   if (argc > 2 && strcmp(argv[1], SB_ROOT_FLAG) == 0 && !sb_confine(argv[2])) {
     perror(argv[2]);
     return 1;
   }
   signal(SIGCHLD, SIG_IGN); /* the kernel then reaps runners and orphans */
-  sb_session_serve(STDIN_FILENO, STDOUT_FILENO, operate);
+  /* By copies, so that the end of this session does not free the numbers 0 and 1. */
+  int input = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0),
+      output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
+  if (!sb_session_start((SbSessionOptions){input, output, operate, .is_only = !kept})) return 1;
+  if (kept) serve_keeper();
+  for (;;)
+    pause();
 }

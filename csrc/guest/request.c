@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
+#include "guest/activity.h"
 #include "guest/session.h"
 
 enum {
@@ -181,6 +182,7 @@ void sb_request_finish(SbRequest *request) {
   if (request->finished) return;
   request->finished = true;
   flush_records(request);
+  sb_activity_end();
   if (!sb_request_ok(request)) sb_request_fail(request, "cancelled", "the request was cancelled");
   if (sb_buffer_size(&request->outcome) == 0) sb_request_reply(request, "");
   send_frame(request, SB_END, sb_buffer_bytes(&request->outcome),

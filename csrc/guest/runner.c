@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/control.h"
 #include "common/process_tree.h"
 #include "common/system.h"
 
@@ -43,16 +44,10 @@ static bool split_strings(Job *job, size_t size) {
 
 static bool receive(Job *job) {
   SbJobHeader header;
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof job->fds)];
-  struct msghdr message = {.msg_iov = &(struct iovec){&header, sizeof header},
-                           .msg_iovlen = 1,
-                           .msg_control = control,
-                           .msg_controllen = CMSG_LEN(sizeof job->fds)};
-  if (recvmsg(SOCKET, &message, MSG_CMSG_CLOEXEC | MSG_WAITALL) != sizeof header) return false;
-  struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-  if (!rights) return false;
-  *job = (Job){.deadline = header.deadline, .fds = {-1, -1, -1}};
-  memcpy(job->fds, CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
+  *job = (Job){0};
+  if (sb_receive_fds(SOCKET, &header, sizeof header, job->fds, SB_JOB_FDS) != sizeof header)
+    return false;
+  job->deadline = header.deadline;
   job->directory = calloc(header.size + 1, 1);
   return job->directory &&
          recv(SOCKET, job->directory, header.size, MSG_WAITALL) == (ssize_t)header.size &&

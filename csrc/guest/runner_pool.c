@@ -2,10 +2,10 @@
 #include <errno.h>
 #include <pthread.h>
 #include <spawn.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/control.h"
 #include "common/system.h"
 #include "guest/runner.h"
 
@@ -38,19 +38,10 @@ static bool spawn(SbRunner *runner) {
 }
 
 static bool send_job(SbRunner *runner, SbJobHeader job, const char *strings, const int *fds) {
-  size_t fds_size = sizeof *fds * (fds[SB_JOB_SCRIPT] < 0 ? SB_JOB_SCRIPT : SB_JOB_FDS);
-  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *fds * SB_JOB_FDS)] = {0};
   struct iovec parts[] = {{&job, sizeof job}, {(void *)strings, job.size}};
-  struct msghdr message = {.msg_iov = parts,
-                           .msg_iovlen = SB_COUNT(parts),
-                           .msg_control = control,
-                           .msg_controllen = CMSG_SPACE(fds_size)};
-  struct cmsghdr *rights = (struct cmsghdr *)control;
-  *rights = (struct cmsghdr){
-      .cmsg_len = CMSG_LEN(fds_size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  memcpy(CMSG_DATA(rights), fds, fds_size);
-  if (sendmsg(runner->socket, &message, MSG_NOSIGNAL) == (ssize_t)(sizeof job + job.size))
-    return true;
+  size_t count = fds[SB_JOB_SCRIPT] < 0 ? SB_JOB_SCRIPT : SB_JOB_FDS;
+  ssize_t sent = sb_send_fds(runner->socket, parts, SB_COUNT(parts), fds, count);
+  if (sent == (ssize_t)(sizeof job + job.size)) return true;
   sb_close(&runner->socket);
   return false;
 }

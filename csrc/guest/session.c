@@ -6,12 +6,26 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "guest/activity.h"
+
 enum { MAX_IDLE_THREADS = 3, THREAD_STACK = 1024 * 1024 };
 
-static _Noreturn void hang_up(void) { _exit(0); }
+/* Cancels every request. Their threads then leave, and the last frees the session. */
+static void hang_up(SbSession *session) {
+  if (session->is_only) _exit(0);
+  pthread_mutex_lock(&session->lock);
+  session->ended = true;
+  for (SbRequest *request = session->requests; request; request = request->next) {
+    request->cancelled = request->failed = true;
+    eventfd_write(request->bell, 1);
+  }
+  pthread_mutex_unlock(&session->lock);
+  shutdown(session->input, SHUT_RDWR);
+}
 
 void sb_session_send(SbSession *session, SbFrame frame) {
   char header[SB_FRAME_HEADER];
@@ -23,7 +37,7 @@ void sb_session_send(SbSession *session, SbFrame frame) {
   for (size_t i = 0; i < SB_COUNT(parts); i++) {
     size_t skip = sb_min(done, parts[i].iov_len), left = parts[i].iov_len - skip;
     if (left > 0 && !sb_write_all(session->output, (char *)parts[i].iov_base + skip, left))
-      hang_up();
+      hang_up(session);
     done -= skip;
   }
   pthread_mutex_unlock(&session->writing);
@@ -33,23 +47,21 @@ void sb_session_send_piped(SbSession *session, SbFrame frame, int pipe) {
   char header[SB_FRAME_HEADER];
   sb_frame_header(header, &frame);
   pthread_mutex_lock(&session->writing);
-  if (!sb_write_all(session->output, header, sizeof header)) hang_up();
-  for (size_t left = frame.size; left > 0;) {
-    ssize_t moved = splice(pipe, NULL, session->output, NULL, left, 0);
-    if (moved <= 0) hang_up();
-    left -= (size_t)moved;
-  }
+  ssize_t moved = sb_write_all(session->output, header, sizeof header);
+  for (size_t left = frame.size; left > 0 && moved > 0; left -= (size_t)moved)
+    moved = splice(pipe, NULL, session->output, NULL, left, 0);
+  if (moved <= 0) hang_up(session);
   pthread_mutex_unlock(&session->writing);
 }
 
-static SbFrame next_frame(SbSession *session) {
-  SbFrame frame;
-  for (SbFrameStatus status; (status = sb_frame_take(&session->received, &frame));) {
-    if (status == SB_FRAME_OVERSIZED) hang_up();
+static bool next_frame(SbSession *session, SbFrame *frame) {
+  SbFrameStatus status;
+  while ((status = sb_frame_take(&session->received, frame)) == SB_FRAME_PARTIAL) {
     long size = sb_frame_fill(&session->received, session->input);
-    if (size == 0 || (size < 0 && errno != EINTR)) hang_up();
+    if (size == 0 || (size < 0 && errno != EINTR)) break;
   }
-  return frame;
+  if (status != SB_FRAME_TAKEN) hang_up(session);
+  return !session->ended;
 }
 
 static void add_input(SbRequest *request, const SbFrame *frame) {
@@ -71,20 +83,24 @@ static void deliver(SbSession *session, const SbFrame *frame) {
   pthread_mutex_unlock(&session->lock);
 }
 
-static void read_until_start(SbSession *session, SbRequest *request) {
+static bool read_until_start(SbSession *session, SbRequest *request) {
   SbFrame frame;
-  while ((frame = next_frame(session)).type != SB_START) {
-    if (frame.type == SB_PING)
-      sb_session_send(session, frame);
-    else
+  while (next_frame(session, &frame)) {
+    if (frame.type == SB_PING) sb_session_send(session, frame);
+    if (frame.type != SB_START) {
       deliver(session, &frame);
+      continue;
+    }
+    request->id = frame.id;
+    add_input(request, &frame);
+    pthread_mutex_lock(&session->lock);
+    if (session->ended) request->cancelled = true;
+    request->next = session->requests;
+    session->requests = request;
+    pthread_mutex_unlock(&session->lock);
+    return true;
   }
-  request->id = frame.id;
-  add_input(request, &frame);
-  pthread_mutex_lock(&session->lock);
-  request->next = session->requests;
-  session->requests = request;
-  pthread_mutex_unlock(&session->lock);
+  return false;
 }
 
 static void retire(SbRequest *request) {
@@ -102,63 +118,90 @@ static void retire(SbRequest *request) {
   sb_buffer_free(&request->input);
   sb_buffer_free(&request->records);
   sb_buffer_free(&request->outcome);
-  sb_close(&request->bell);
 }
 
-static void *take_turns(void *argument);
-
-/* Makes sure that another thread will read next. Returns 0 or an errno value. */
-static int find_successor(SbSession *session) {
-  if (--session->idle_threads > 0) return 0;
+int sb_start_thread(void *(*main)(void *), void *argument) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
   pthread_attr_setstacksize(&attributes, THREAD_STACK);
   pthread_t thread;
-  int error = pthread_create(&thread, &attributes, take_turns, session);
+  int error = pthread_create(&thread, &attributes, main, argument);
   pthread_attr_destroy(&attributes);
-  if (!error) session->idle_threads++;
   return error;
 }
 
-static void serve_one(SbSession *session) {
+static void *take_turns(void *argument);
+
+/* Returns 0 or an errno value. */
+static int add_reader(SbSession *session) {
+  session->threads++;
+  session->idle_threads++;
+  int error = sb_start_thread(take_turns, session);
+  if (error) {
+    session->threads--;
+    session->idle_threads--;
+  }
+  return error;
+}
+
+static bool serve_one(SbSession *session) {
   SbRequest request = {.session = session, .credit = SB_STREAM_WINDOW};
   pthread_mutex_lock(&session->reading);
-  request.bell = eventfd(0, EFD_CLOEXEC);
-  int error = request.bell < 0 ? errno : 0;
-  read_until_start(session, &request);
-  int thread_error = find_successor(session);
+  SB_AUTO(sb_close) int bell = request.bell = eventfd(0, EFD_CLOEXEC);
+  int error = bell < 0 ? errno : 0;
+  bool started = read_until_start(session, &request);
+  if (started && --session->idle_threads == 0 && !error) error = add_reader(session);
   pthread_mutex_unlock(&session->reading);
+  if (!started) return false;
 
-  if (error || thread_error)
-    sb_request_fail_errno(&request, error ? error : thread_error, "start", "another operation");
+  sb_activity_begin();
+  if (error)
+    sb_request_fail_errno(&request, error, "start", "another operation");
   else
     session->operate(&request);
   sb_request_finish(&request);
   retire(&request);
+  return true;
+}
+
+static bool is_still_needed(SbSession *session) {
+  int idle = session->idle_threads;
+  while (idle < MAX_IDLE_THREADS)
+    if (atomic_compare_exchange_weak(&session->idle_threads, &idle, idle + 1)) return true;
+  return false;
+}
+
+static void release(SbSession *session) {
+  if (--session->threads > 0) return;
+  if (session->output != session->input) close(session->output);
+  close(session->input);
+  sb_buffer_free(&session->received);
+  free(session);
 }
 
 static void *take_turns(void *argument) {
-  SbSession *session = argument;
-  for (;;) {
-    serve_one(session);
-    int idle = session->idle_threads;
-    do {
-      if (idle >= MAX_IDLE_THREADS) return NULL;
-    } while (!atomic_compare_exchange_weak(&session->idle_threads, &idle, idle + 1));
+  while (serve_one(argument) && is_still_needed(argument)) {
   }
+  release(argument);
+  return NULL;
 }
 
-void sb_session_serve(int input, int output, void (*operate)(SbRequest *request)) {
-  SbSession session = {.input = input,
-                       .output = output,
-                       .operate = operate,
-                       .reading = PTHREAD_MUTEX_INITIALIZER,
-                       .writing = PTHREAD_MUTEX_INITIALIZER,
-                       .lock = PTHREAD_MUTEX_INITIALIZER};
-  sb_session_send(&session, (SbFrame){.type = SB_HELLO, .id = SB_PROTOCOL_VERSION});
-  for (;;) {
-    session.idle_threads++;
-    serve_one(&session);
-  }
+bool sb_session_start(SbSessionOptions options) {
+  SbSession *session = malloc(sizeof *session);
+  if (!session) return false;
+  *session = (SbSession){.input = options.input,
+                         .output = options.output,
+                         .operate = options.operate,
+                         .is_only = options.is_only,
+                         .threads = 1,
+                         .reading = PTHREAD_MUTEX_INITIALIZER,
+                         .writing = PTHREAD_MUTEX_INITIALIZER,
+                         .lock = PTHREAD_MUTEX_INITIALIZER};
+  sb_activity_begin();
+  sb_session_send(session, (SbFrame){.type = SB_HELLO, .id = SB_PROTOCOL_VERSION});
+  sb_activity_end();
+  if (add_reader(session) != 0) hang_up(session);
+  release(session);
+  return true;
 }

@@ -11,9 +11,11 @@
 typedef struct {
   int input, output;
   void (*operate)(SbRequest *request);
+  bool is_only;
+  atomic_bool ended;
   pthread_mutex_t reading; /* held by the thread whose turn it is to read `input` */
   SbBuffer received;
-  atomic_int idle_threads;
+  atomic_int threads, idle_threads;
   pthread_mutex_t writing;
   pthread_mutex_t lock; /* guards the list, and the fields that a request shares */
   SbRequest *requests;
@@ -43,8 +45,17 @@ struct SbRequest {
   SbBuffer records, outcome;
 };
 
-/* Gives each request to `operate` until the host hangs up, and then ends the process. */
-_Noreturn void sb_session_serve(int input, int output, void (*operate)(SbRequest *request));
+typedef struct {
+  int input, output; /* the session closes them */
+  void (*operate)(SbRequest *request);
+  bool is_only; /* no other host can come, so the process ends when this one hangs up */
+} SbSessionOptions;
+
+/* Serves a host on threads of its own, until it hangs up. False if there is no memory for it. */
+bool sb_session_start(SbSessionOptions options);
+
+/* Starts a detached thread. Returns 0 or an errno value. */
+int sb_start_thread(void *(*main)(void *), void *argument);
 
 void sb_session_send(SbSession *session, SbFrame frame);
 /* The same, with the payload taken from a pipe. */

@@ -1,6 +1,7 @@
 #include "keeper/scratch.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -22,13 +23,13 @@ static int open_directory(int parent, const char *name) {
 }
 
 bool sb_scratch_create(const char *path, const char *const *subdirectories) {
-  if (mkdir(path, S_IRWXU) != 0) return false;
+  if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST) return false;
   int directory = open_directory(AT_FDCWD, path); /* never closed: it is the lock */
   if (directory < 0) return false;
   fchmod(directory, S_IRWXU); /* an inherited setgid bit would trip the seccomp filter */
-  flock(directory, LOCK_EX);  /* where it fails, so does the sweeper's */
+  flock(directory, LOCK_SH);  /* where it fails, so does the sweeper's */
   for (; *subdirectories; subdirectories++)
-    if (mkdirat(directory, *subdirectories, S_IRWXU) != 0) return false;
+    if (mkdirat(directory, *subdirectories, S_IRWXU) != 0 && errno != EEXIST) return false;
   return true;
 }
 

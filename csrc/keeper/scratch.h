@@ -4,7 +4,8 @@
 
 #include <stdbool.h>
 
-/* Makes and locks `path`, with the NULL-terminated `subdirectories` in it. False with errno. */
+/* Locks `path`, making it and the NULL-terminated `subdirectories` in it where they are missing.
+   False with errno. */
 bool sb_scratch_create(const char *path, const char *const *subdirectories);
 
 /* Removes the unlocked directories beside `path`: a killed keeper or a power cut left them. */

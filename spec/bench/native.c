@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MAX_STRINGS = 1024, SPARE_FD = 500 };
+enum { MAX_STRINGS = 1024, FIRST_PASSED = 4, SPARE_FD = 500 };
 
 static void to_strings(lua_State *L, int index, char **strings) {
   int count = (int)luaL_len(L, index);
@@ -18,7 +18,7 @@ static void to_strings(lua_State *L, int index, char **strings) {
   strings[count] = NULL;
 }
 
-/* (arguments, environment, descriptors from 3 up, capture) -> bytes of output, exit status */
+/* (arguments, environment, descriptors from 4 up, capture) -> bytes of output, exit status */
 static int run(lua_State *L) {
   char *arguments[MAX_STRINGS], *environment[MAX_STRINGS], bytes[1 << 16];
   to_strings(L, 1, arguments);
@@ -34,7 +34,7 @@ static int run(lua_State *L) {
     posix_spawn_file_actions_adddup2(&actions, (int)lua_tointeger(L, -1), SPARE_FD + i);
   }
   for (int i = 0; i < count; i++) {
-    posix_spawn_file_actions_adddup2(&actions, SPARE_FD + i, 3 + i);
+    posix_spawn_file_actions_adddup2(&actions, SPARE_FD + i, FIRST_PASSED + i);
     posix_spawn_file_actions_addclose(&actions, SPARE_FD + i);
   }
   pid_t pid;

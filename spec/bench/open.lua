@@ -2,7 +2,7 @@
 local host = require "spec.support.host"
 local measure = require "spec.bench.measure"
 local sandbox = require "sandbox"
-local launch = require "sandbox.providers.bubblewrap.launch"
+local command_line = require "sandbox.providers.bubblewrap.command_line"
 local view = require "sandbox.providers.bubblewrap.view"
 
 local function open_and_run()
@@ -17,14 +17,16 @@ end
 local scratch = host.directory()
 host.run("cd %s && mkdir home tmp shm workspace", scratch.path)
 local places = assert(
-  view.plan(
-    { mounts = {}, paths = { deny = {}, read_only = {} } },
-    { directory = scratch.path, workspace = scratch / "workspace", state = scratch / "state" }
-  )
+  view.plan {
+    config = {},
+    directory = scratch.path,
+    workspace = scratch / "workspace",
+    state = scratch / "state",
+  }
 )
 
 local function bare_bwrap()
-  local line, descriptors = assert(launch.command_line(places))
+  local line, descriptors = assert(command_line.build(places))
   table.move({ "/bin/bash", "-c", "true" }, 1, 3, #line + 1, line)
   local numbers = {}
   for i, descriptor in ipairs(descriptors) do

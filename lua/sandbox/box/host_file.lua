@@ -89,6 +89,18 @@ function HostFile:commit()
   return done and true, err
 end
 
+---Replaces a small file in a way that survives a power cut.
+---@param real string
+---@param content string
+---@return true?, sandbox.Error?
+function HostFile.save(real, content)
+  local file <close>, err = HostFile.open(real)
+  if not file then return nil, err end
+  local synced, failure = file:run("sync", content)
+  if not synced then return nil, failure end
+  return file:commit()
+end
+
 function HostFile:close()
   self.file:close()
   scheduler.close(self.bell)

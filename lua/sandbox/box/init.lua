@@ -3,6 +3,7 @@
 local errors = require "sandbox.errors"
 local execute = require "sandbox.box.execute"
 local files = require "sandbox.box.files"
+local life = require "sandbox.box.life"
 local scheduler = require "sandbox.runtime.scheduler"
 local search = require "sandbox.box.search"
 local transfer = require "sandbox.box.transfer"
@@ -23,6 +24,7 @@ local transfer = require "sandbox.box.transfer"
 ---@class sandbox.Box
 ---@field cwd string
 ---@field supports sandbox.Supports
+---@field identity? string Internal: differs between a sandbox and a later one of its name.
 ---@field driver sandbox.Driver Internal.
 ---@field settings sandbox.Settings Internal.
 ---@field gone? sandbox.Future Internal: set by the first close.
@@ -34,10 +36,13 @@ Box.__index = Box
 ---@param settings sandbox.Settings
 ---@return sandbox.Box
 function Box.new(driver, supports, settings)
-  return setmetatable(
-    { cwd = driver.cwd, supports = supports, driver = driver, settings = settings },
-    Box
-  )
+  return setmetatable({
+    cwd = driver.cwd,
+    supports = supports,
+    identity = driver.identity,
+    driver = driver,
+    settings = settings,
+  }, Box)
 end
 
 local function closed() return errors.new("closed", "the sandbox is closed; open a new one") end
@@ -74,15 +79,28 @@ Box.edit_file = operation(files.edit)
 Box.delete = operation(files.delete, "delete")
 Box.upload_files = operation(transfer.upload)
 Box.download_files = operation(transfer.download)
+Box.stop = operation(life.stop)
+Box.start = operation(life.start)
+Box.hold = operation(life.hold)
+Box.release = operation(life.release)
 
 ---@class sandbox.Info
 ---@field provider string
----@field status "running"|"lost"|"closed"
+---@field status "running"|"stopped"|"lost"|"closed"
 ---@field cwd string
 ---@field isolated boolean
 ---@field id? string
 ---@field workspace? string The working directory's path on the host.
 ---@field pid? integer The keeper's.
+---@field created? boolean Whether this handle's `open` made the sandbox.
+---@field name? string This and the rest are for a named sandbox; times are Unix seconds.
+---@field labels? table<string, string>
+---@field created_at? number
+---@field active_at? number
+---@field stopped_at? number
+---@field idle_ttl? number
+---@field delete_after? number
+---@field held? boolean
 
 ---@return sandbox.Info
 function Box:info()
@@ -99,13 +117,22 @@ function Box:can_write(host_path) return self.driver:can_write(host_path) end
 
 function Box:__close() self.gone = self.gone or self.driver:close(closed()) end
 
----Ends the sandbox, and waits until its processes and scratch files are gone.
+---Lets go of a named sandbox. Any other is ended, and this waits until nothing of it is left.
 ---@return true?, sandbox.Error?
 function Box:close()
   self:__close()
   return self.gone:wait()
 end
 
-Box.destroy = Box.close
+---Ends the sandbox and removes its files, but for a `workspace` of the host's.
+---@return true?, sandbox.Error?
+function Box:destroy()
+  if self.identity then
+    if self.gone then return nil, closed() end
+    local destroyed, err = self.driver:destroy(closed())
+    if not destroyed and err and err.code ~= "closed" then return nil, err end
+  end
+  return self:close()
+end
 
 return Box

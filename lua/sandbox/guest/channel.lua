@@ -14,7 +14,7 @@ local protocol = core.protocol
 ---@field windows table<integer, sandbox.core.Window>
 ---@field wire sandbox.core.Wire
 ---@field private socket sandbox.core.Descriptor
----@field private on_end fun()
+---@field private on_end fun(failure: sandbox.Error): sandbox.Error?
 ---@field private greeted boolean
 ---@field private greeting sandbox.Signal
 ---@field private last_id integer
@@ -27,7 +27,7 @@ Channel.__index = Channel
 local MAX_UNSENT = 1 << 30
 
 ---@param socket sandbox.core.Descriptor The channel owns it from now on.
----@param on_end fun() Called once, however the channel ends.
+---@param on_end fun(failure: sandbox.Error): sandbox.Error? Called once; may give a truer error.
 ---@return sandbox.Channel
 function Channel.new(socket, on_end)
   local channel = setmetatable({
@@ -44,10 +44,23 @@ function Channel.new(socket, on_end)
   return channel
 end
 
+---A channel whose every request fails.
+---@param failure sandbox.Error
+---@return sandbox.Channel
+function Channel.ended(failure)
+  return setmetatable({ failure = failure, requests = {}, windows = {}, last_id = 0 }, Channel)
+end
+
+---Makes the guest end the channel. Safe in a finalizer, which `close` is not.
+function Channel:hang_up()
+  if not self.failure then self.socket:shutdown() end
+end
+
 ---Ends the channel, and every request with this error. Never yields.
 ---@param failure sandbox.Error
 function Channel:close(failure)
   if self.failure then return end
+  failure = self.on_end(failure) or failure
   self.failure = failure
   scheduler.close(self.socket)
   self.wire:close()
@@ -55,13 +68,18 @@ function Channel:close(failure)
     request:finish(nil, failure)
   end
   scheduler.notify(self.greeting)
-  self.on_end()
 end
 
 ---@param how string What the guest did.
 ---@return sandbox.Error
 function Channel:lose(how)
-  self:close(errors.new("sandbox_lost", "the sandbox is lost: its guest %s; open a new one", how))
+  self:close(
+    errors.new(
+      "sandbox_lost",
+      "the sandbox is lost: its guest %s; start it again, or open a new one",
+      how
+    )
+  )
   return self.failure
 end
 

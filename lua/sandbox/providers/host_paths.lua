@@ -93,42 +93,16 @@ local function prepare_state(given)
   return core.realpath(root)
 end
 
----@class sandbox.Scratch
----@field id string
----@field state string The state directory.
----@field directory string For the keeper to make.
----@field subdirectories string[]
----@field workspace string
-
----Chooses the directories of a new, unnamed sandbox.
----@param config { workspace: string?, state_dir: string? }
----@param subdirectories string[]
----@return sandbox.Scratch?, sandbox.Error?
-function host_paths.scratch(config, subdirectories)
-  local workspace, state, err
-  if config.workspace then
-    workspace, err = host_paths.directory(config.workspace, "the workspace")
-    if not workspace then return nil, err end
-  end
-  for _, candidate in
-    ipairs(config.state_dir and { config.state_dir } or host_paths.default_state())
-  do
+---The real path of the state directory, which is made if it is missing.
+---@param given? string
+---@return string?, sandbox.Error?
+function host_paths.state(given)
+  local state, err
+  for _, candidate in ipairs(given and { given } or host_paths.default_state()) do
     state, err = prepare_state(candidate)
-    if state then break end
+    if state then return state end
   end
-  if not state then
-    return nil, errors.new("unavailable", "no state directory: %s; pass another as state_dir", err)
-  end
-  local id = core.random_id()
-  local directory = state .. "/scratch/" .. id
-  if not workspace then table.insert(subdirectories, "workspace") end
-  return {
-    id = id,
-    state = state,
-    directory = directory,
-    subdirectories = subdirectories,
-    workspace = workspace or directory .. "/workspace",
-  }
+  return nil, errors.new("unavailable", "no state directory: %s; pass another as state_dir", err)
 end
 
 return host_paths

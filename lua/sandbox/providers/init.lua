@@ -1,4 +1,4 @@
--- Internal: sandbox.open.
+-- Internal: sandbox.open and sandbox.find.
 local Box = require "sandbox.box"
 local errors = require "sandbox.errors"
 local execute = require "sandbox.box.execute"
@@ -22,6 +22,10 @@ local providers = {}
 ---@field timeout? number Seconds a command; 120 by default.
 ---@field max_output? integer Bytes kept of a command's output; 65536 by default.
 ---@field state_dir? string
+---@field name? string Found again, or created; it outlives this process.
+---@field labels? table<string, string>
+---@field idle_ttl? number Seconds without use, after which it is stopped.
+---@field delete_after? number Seconds after a stop, at which it is removed.
 ---@field root? string For "filesystem": another name for `workspace`.
 ---@field path? string For "store": the SQLite file.
 ---@field namespace? string For "store".
@@ -47,13 +51,16 @@ local FEATURES = {
   "limits",
   "network",
   "name",
+  "labels",
   "idle_ttl",
   "delete_after",
   "writes",
   "snapshot",
 }
 
-local function find(name)
+---@param name string
+---@return sandbox.Provider
+function providers.get(name)
   if BUILT_IN[name] then return require(BUILT_IN[name]) end
   local hint = options.nearest(name, BUILT_IN)
   error(("sandbox.open: unknown provider %q; did you mean %q?"):format(name, hint), 0)
@@ -76,15 +83,16 @@ end
 
 ---@param provider sandbox.Provider
 ---@param given table
+---@param reach? fun(config: table): sandbox.Driver?, sandbox.Error? In place of `provider.open`.
 ---@return sandbox.Box?, sandbox.Error?
-function providers.start(provider, given)
+function providers.start(provider, given, reach)
   local config, unsupported = check(provider, given)
   if not config then return nil, unsupported end
   local env, invalid = execute.environment({}, config.env)
   if not env then return nil, invalid end
 
   local _ <close> = scheduler.operation()
-  local driver, err = provider.open(config)
+  local driver, err = (reach or provider.open)(config)
   if not driver then return nil, err end
   local supports = { execute = false, delete = false, staged_writes = false, named = false }
   for name, value in pairs(driver.supports or provider.supports) do
@@ -92,20 +100,32 @@ function providers.start(provider, given)
   end
   local box = Box.new(driver, supports, {
     provider = provider.name,
-    env = env,
+    env = execute.environment({}, config.env) or env, -- with any that was stored
     timeout = config.timeout or 120,
     max_output = config.max_output or 65536,
   })
   return box
 end
 
+local function choose(where, given)
+  local rule = { type = "string", default = "bubblewrap" }
+  return providers.get(options.value(where, "provider", given.provider, rule))
+end
+
 ---@param given? sandbox.OpenOptions
 ---@return sandbox.Box?, sandbox.Error?
 function providers.open(given)
   given = options.value("sandbox.open", "the options", given, { type = "table", default = {} })
-  local rule = { type = "string", default = "bubblewrap" }
-  local provider = find(options.value("sandbox.open", "provider", given.provider, rule))
-  return providers.start(provider, given)
+  return providers.start(choose("sandbox.open", given), given)
+end
+
+---@param given sandbox.OpenOptions
+---@return sandbox.Box?, sandbox.Error?
+function providers.find(given)
+  options.argument("sandbox.find", "the options", given, "table")
+  options.argument("sandbox.find", "name", given.name, "string")
+  local provider = choose("sandbox.find", given)
+  return providers.start(provider, given, provider.find)
 end
 
 return providers

@@ -16,6 +16,10 @@ local TIMEOUT = { type = "number", min = 0, default = math.huge }
 ---@return sandbox.Future
 function Future.new() return setmetatable({ signal = {} }, Future) end
 
+---@param ... any
+---@return sandbox.Future
+function Future.resolved(...) return setmetatable({ values = table.pack(...) }, Future) end
+
 ---Gives the values to all who wait, now or later. Only the first call counts.
 ---@param ... any
 ---@return boolean first

@@ -7,6 +7,13 @@
 ---@field protocol table<string, integer> The constants of csrc/common/frame.h.
 local core = {}
 
+---@class sandbox.core.Status
+---@field is_dir boolean
+---@field uid integer
+---@field mode integer
+---@field size integer
+---@field modified_at number
+
 ---@return number seconds Monotonic.
 function core.now() end
 
@@ -28,7 +35,7 @@ function core.realpath(path) end
 function core.readlink(path) end
 
 ---@param path string
----@return { is_dir: boolean, uid: integer, mode: integer, size: integer }?, sandbox.Error?
+---@return sandbox.core.Status?, sandbox.Error?
 function core.stat(path) end
 
 ---Makes a directory private to the user. One that exists is left as it is.
@@ -62,6 +69,7 @@ function core.loop() end
 ---@field fileno fun(self): integer It is -1 once closed.
 ---@field watch fun(self, loop: sandbox.core.Loop, events: integer): true?, sandbox.Error?
 ---@field read fun(self): string? Empty if nothing has come yet, nil at the end.
+---@field send fun(self, bytes: string): boolean A few bytes, to a socket.
 ---@field shutdown fun(self) Ends a socket's sending side.
 ---@field close fun(self)
 
@@ -81,6 +89,18 @@ function core.memory_file(content) end
 ---@param path string
 ---@return sandbox.core.Descriptor?, sandbox.Error?
 function core.open_place(path) end
+
+---@param directory string
+---@param name string Of a Unix socket in it.
+---@return sandbox.core.Descriptor?, sandbox.Error?
+function core.connect(directory, name) end
+
+---Takes a file's lock until the descriptor closes. An exclusive one makes the file.
+---@param path string
+---@param shared? boolean
+---@return sandbox.core.Descriptor|false|nil lock False if someone else has it.
+---@return sandbox.Error?
+function core.try_lock(path, shared) end
 
 ---Starts a program with no environment, in a session of its own.
 ---@param arguments string[] The first is an absolute path.

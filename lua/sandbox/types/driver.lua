@@ -6,7 +6,10 @@
 ---@field name string
 ---@field options sandbox.Schema Beside `provider`, `env`, `timeout` and `max_output`.
 ---@field supports table<string, boolean> What is left out gives `unsupported`.
----@field open fun(config: table): sandbox.Driver?, sandbox.Error?
+---@field open fun(config: table): sandbox.Driver?, sandbox.Error? It may fill in stored options.
+---@field find? fun(config: table): sandbox.Driver?, sandbox.Error? Never creates or starts.
+---@field list? fun(config: table): sandbox.Info[]?, sandbox.Error?
+---@field gc? fun(config: table): string[]?, sandbox.Error? Gives the names that it removed.
 
 ---@class sandbox.Job
 ---@field command string
@@ -28,6 +31,11 @@
 ---@field cwd string
 ---@field supports? table<string, boolean> In place of the provider's.
 ---@field outputs? string The directory for saved output.
+---@field identity? string Set for a named sandbox, which also has `destroy`.
+---@field destroy? fun(self, failure: sandbox.Error): true?, sandbox.Error?
+---@field stop? fun(self): true?, sandbox.Error?
+---@field start? fun(self): true?, sandbox.Error?
+---@field hold? fun(self, key: string, held: boolean): true?, sandbox.Error?
 ---@field execute fun(self, job: sandbox.Job, out: sandbox.Output): sandbox.Ending?, sandbox.Error?
 ---@field saver fun(self): sandbox.Saver
 ---@field info fun(self): table A new table each time.

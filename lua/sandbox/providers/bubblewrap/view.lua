@@ -33,28 +33,42 @@ local function showing(places, target)
   return found, found_rest
 end
 
-local function mounted(config, scratch)
-  local places = table.move(system.places, 1, #system.places, 1, {})
-  for name, target in pairs { home = system.HOME, tmp = "/tmp", shm = "/dev/shm" } do
-    table.insert(
-      places,
-      { source = scratch.directory .. "/" .. name, target = target, kind = "write" }
-    )
-  end
-  table.insert(places, { source = scratch.workspace, target = view.WORKSPACE, kind = "write" })
-  for _, mount in ipairs(config.mounts) do
+---Gives each of `config.mounts` a real source and an absolute target.
+---@param config table
+---@return sandbox.Error?
+function view.resolve_mounts(config)
+  for _, mount in ipairs(config.mounts or {}) do
     local source, err = host_paths.real(mount.source, "the mount")
-    if not source then return nil, err end
+    if not source then return err end
     local target, invalid =
       path.resolve(view.WORKSPACE, mount.target or host_paths.absolute(mount.source) or "")
-    if not target then return nil, invalid end
+    if not target then return invalid end
     if target == "/" or target == view.WORKSPACE or path.below("/proc", target) then
-      return nil, errors.new("invalid_argument", "cannot mount at %s; give another target", target)
+      return errors.new("invalid_argument", "cannot mount at %s; give another target", target)
     end
-    table.insert(
-      places,
-      { source = source, target = target, kind = mount.writable and "write" or "read" }
-    )
+    mount.source, mount.target = source, target
+  end
+end
+
+local function mounted(box)
+  local places = table.move(system.places, 1, #system.places, 1, {})
+  local function add(source, target, kind)
+    table.insert(places, { source = source, target = target, kind = kind })
+  end
+  for name, target in pairs { home = system.HOME, tmp = "/tmp", shm = "/dev/shm" } do
+    add(box.directory .. "/" .. name, target, "write")
+  end
+  add(box.workspace, view.WORKSPACE, "write")
+  for _, mount in ipairs(box.config.mounts or {}) do
+    add(mount.source, mount.target, mount.writable and "write" or "read")
+  end
+  -- Before a restart the sandbox may have put a link where one of its own mounts comes from.
+  for i = #system.places + 1, #places do
+    local real = core.realpath(places[i].source)
+    if real and real ~= places[i].source then
+      return nil,
+        errors.new("permission_denied", "cannot mount %s: it has become a link", places[i].source)
+    end
   end
   return places
 end
@@ -100,12 +114,12 @@ local function restrict_given(mounts, rules, given, kind)
   end
 end
 
-local function restrict_by_default(mounts, rules, scratch)
+local function restrict_by_default(mounts, rules, box)
   local function protect(given, kind)
     local source = core.realpath(given)
     if source then restrict(mounts, rules, source, kind) end
   end
-  protect(scratch.state, "hide")
+  protect(box.state, "hide")
   for _, state in ipairs(host_paths.default_state()) do
     protect(state, "hide")
   end
@@ -172,25 +186,26 @@ local function merge(mounts, rules)
   return places
 end
 
----@param config table The checked options of `sandbox.open`.
----@param scratch sandbox.Scratch
+---@param box { config: table, state: string, directory: string, workspace: string }
 ---@return sandbox.Place[]?, sandbox.Error?
-function view.plan(config, scratch)
-  if #config.mounts + #config.paths.deny + #config.paths.read_only > MAX_PLACES then
+function view.plan(box)
+  local paths = box.config.paths or {}
+  local deny, read_only = paths.deny or {}, paths.read_only or {}
+  if #(box.config.mounts or {}) + #deny + #read_only > MAX_PLACES then
     return nil, errors.new("too_large", "over %d mounts and paths; name their parents", MAX_PLACES)
-  elseif scratch.workspace == scratch.state then
+  elseif box.workspace == box.state then
     return nil, errors.new("invalid_argument", "the workspace is the state directory; pass another")
   end
-  local mounts, err = mounted(config, scratch)
+  local mounts, err = mounted(box)
   if not mounts then return nil, err end
   local rules = {}
-  for kind, list in pairs { hide = config.paths.deny, read = config.paths.read_only } do
+  for kind, list in pairs { hide = deny, read = read_only } do
     for _, given in ipairs(list) do
       err = restrict_given(mounts, rules, given, kind)
       if err then return nil, err end
     end
   end
-  restrict_by_default(mounts, rules, scratch)
+  restrict_by_default(mounts, rules, box)
   return merge(mounts, rules)
 end
 

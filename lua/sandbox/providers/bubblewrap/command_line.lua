@@ -1,14 +1,12 @@
--- Internal: turns a view into a bubblewrap command line, and starts the guest in it.
-local Guest = require "sandbox.guest"
+-- Internal: turns a view into a bubblewrap command line.
+local Keeper = require "sandbox.resident.keeper"
+local Resident = require "sandbox.resident"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
-local host_paths = require "sandbox.providers.host_paths"
 local system = require "sandbox.providers.bubblewrap.system"
 local view = require "sandbox.providers.bubblewrap.view"
 
-local launch = {}
-
-local GUEST = "/run/sandbox-guest"
+local command_line = { GUEST = "/run/sandbox-guest" }
 
 -- stylua: ignore
 local ISOLATION = {
@@ -32,7 +30,7 @@ end
 ---@param places sandbox.Place[]
 ---@return string[]? line
 ---@return any descriptors Or the error.
-function launch.command_line(places)
+function command_line.build(places)
   local bwrap = find_bwrap(places)
   if not bwrap then
     return nil,
@@ -46,11 +44,11 @@ function launch.command_line(places)
   local function pass(descriptor, err)
     failure = failure or err
     descriptors[#descriptors + 1] = descriptor
-    return tostring(#descriptors + 2)
+    return tostring(Keeper.FIRST_PASSED + #descriptors - 1)
   end
 
   add("--seccomp", pass(core.memory_file(core.seccomp_program())))
-  add("--ro-bind", Guest.program, GUEST)
+  add("--ro-bind", Resident.guest_program, command_line.GUEST)
   for target, content in pairs(system.files) do
     add("--file", pass(core.memory_file(content)), target)
   end
@@ -78,36 +76,4 @@ function launch.command_line(places)
   return nil, failure
 end
 
----@param config table The checked options of `sandbox.open`.
----@return sandbox.Driver?, sandbox.Error?
-function launch.open(config)
-  local scratch, err = host_paths.scratch(config, { "home", "tmp", "shm" })
-  if not scratch then return nil, err end
-  local places, refusal = view.plan(config, scratch)
-  if not places then return nil, refusal end
-  local line, descriptors = launch.command_line(places)
-  if not line then return nil, descriptors end
-  table.insert(line, GUEST)
-
-  local guest, failure = Guest.start({
-    directory = scratch.directory,
-    subdirectories = scratch.subdirectories,
-    program = line,
-    descriptors = descriptors,
-    seal_devices = core.uid() == 0,
-  }, {
-    cwd = view.WORKSPACE,
-    home = system.HOME,
-    outputs = "/tmp/.output",
-    shell = config.shell,
-    details = { id = scratch.id, workspace = scratch.workspace, isolated = true },
-    can_write = function(_, host_path) return view.can_write(places, host_path) end,
-  })
-  if failure and failure.code == "unavailable" then
-    local cure = require("sandbox.providers.bubblewrap.cure")(failure.message, line[1])
-    return nil, errors.new("unavailable", "cannot isolate: %s\n%s", failure.message, cure)
-  end
-  return guest, failure
-end
-
-return launch
+return command_line

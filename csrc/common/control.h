@@ -1,0 +1,20 @@
+/* What the keeper of a named sandbox and its guest say to each other, on a SOCK_SEQPACKET socket.
+   A message with a descriptor is a new host's channel. SB_ASK_IDLE asks how long the guest has been
+   idle, and is answered with a double: seconds, 0 while any operation runs. */
+#ifndef SB_CONTROL_H
+#define SB_CONTROL_H
+
+#include <stddef.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#define SB_KEPT_FLAG "--kept"
+
+enum { SB_CONTROL_FD = 3, SB_ASK_IDLE = '?', SB_MAX_PASSED = 4 };
+
+/* sendmsg and recvmsg with up to SB_MAX_PASSED descriptors. Those that did not come are -1. */
+ssize_t sb_send_fds(int socket, struct iovec *parts, size_t part_count, const int *fds,
+                    size_t fd_count);
+ssize_t sb_receive_fds(int socket, void *bytes, size_t size, int *fds, size_t fd_count);
+
+#endif

@@ -1,0 +1,44 @@
+-- Internal: box:stop, box:start, box:hold and box:release.
+local errors = require "sandbox.errors"
+local options = require "sandbox.options"
+
+local life = {}
+
+local function unsupported(box, what)
+  return nil, errors.new("unsupported", "the %s backend cannot %s", box.settings.provider, what)
+end
+
+---Ends every process of the sandbox, and keeps its files.
+---@param box sandbox.Box
+---@return true?, sandbox.Error?
+function life.stop(box)
+  if not box.driver.stop then return unsupported(box, "be stopped") end
+  return box.driver:stop()
+end
+
+---Brings a stopped or lost sandbox back, with its files. One that runs is left alone.
+---@param box sandbox.Box
+---@return true?, sandbox.Error?
+function life.start(box)
+  if not box.driver.start then return unsupported(box, "be started") end
+  return box.driver:start()
+end
+
+local function set_hold(where, box, key, held)
+  options.argument(where, "the key", key, "string")
+  if not box.driver.hold then return true end
+  return box.driver:hold(key, held)
+end
+
+---Keeps `delete_after` from removing the sandbox, until `release` is given the same key.
+---@param box sandbox.Box
+---@param key string
+---@return true?, sandbox.Error?
+function life.hold(box, key) return set_hold("box:hold", box, key, true) end
+
+---@param box sandbox.Box
+---@param key string
+---@return true?, sandbox.Error?
+function life.release(box, key) return set_hold("box:release", box, key, false) end
+
+return life

@@ -1,0 +1,35 @@
+-- Internal: how a resident guest is started in bubblewrap.
+local command_line = require "sandbox.providers.bubblewrap.command_line"
+local core = require "sandbox.core"
+local system = require "sandbox.providers.bubblewrap.system"
+local view = require "sandbox.providers.bubblewrap.view"
+
+---@type sandbox.ResidentKind
+return {
+  name = "bubblewrap",
+  isolated = true,
+  subdirectories = { "home", "tmp", "shm" },
+  normalise = view.resolve_mounts,
+
+  paths = function() return view.WORKSPACE, system.HOME, "/tmp/.output" end,
+
+  launch = function(box)
+    local places, refusal = view.plan(box)
+    if not places then return nil, refusal end
+    local line, descriptors = command_line.build(places)
+    if not line then return nil, descriptors end
+    box.places = places
+    table.insert(line, command_line.GUEST)
+    return { program = line, descriptors = descriptors, flags = { core.uid() == 0 and "-d" or nil } }
+  end,
+
+  explain = function(launch, said)
+    local cure = require "sandbox.providers.bubblewrap.cure"
+    return ("cannot isolate: %s\n%s"):format(said, cure(said, launch.program[1]))
+  end,
+
+  can_write = function(box, host_path)
+    box.places = box.places or view.plan(box)
+    return not box.places or view.can_write(box.places, host_path)
+  end,
+}

@@ -1,0 +1,198 @@
+-- Internal: the driver of a sandbox on this machine, which is a directory plus a guest that can be
+-- stopped and started. A provider says how to launch the guest, and a custody (unnamed.lua or
+-- named.lua) who keeps it.
+local Channel = require "sandbox.guest.channel"
+local Future = require "sandbox.runtime.future"
+local Keeper = require "sandbox.resident.keeper"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local host_paths = require "sandbox.providers.host_paths"
+local operations = require "sandbox.guest"
+local path = require "sandbox.box.path"
+local scheduler = require "sandbox.runtime.scheduler"
+
+---@class sandbox.ResidentKind
+---@field name string The provider's.
+---@field isolated boolean
+---@field subdirectories string[]
+---@field normalise? fun(config: table): sandbox.Error? Makes options independent of the cwd.
+---@field paths fun(resident: sandbox.Resident): string, string, string Inside: cwd, home, outputs.
+---@field launch fun(resident: sandbox.Resident): sandbox.Launch?, sandbox.Error?
+---@field explain? fun(launch: sandbox.Launch, said: string): string Why it did not start.
+---@field can_write? fun(resident: sandbox.Resident, host_path: string): boolean
+
+---@class sandbox.Custody
+---@field lock fun(resident: sandbox.Resident): any, sandbox.Error? Against other processes.
+---@field start fun(resident: sandbox.Resident): true?, sandbox.Error?
+---@field stop fun(resident: sandbox.Resident): true?, sandbox.Error?
+---@field destroy fun(resident: sandbox.Resident): true?, sandbox.Error?
+---@field reconnect? fun(resident: sandbox.Resident) To a guest that someone else has started.
+---@field hold? fun(resident: sandbox.Resident, key: string, held: boolean): true?, sandbox.Error?
+---@field on_end fun(resident: sandbox.Resident): fun(failure: sandbox.Error): sandbox.Error?
+---@field release fun(resident: sandbox.Resident): sandbox.Future Safe in a finalizer.
+---@field info fun(resident: sandbox.Resident, info: table)
+
+---@class sandbox.Resident: sandbox.Guest
+---@field kind sandbox.ResidentKind
+---@field custody sandbox.Custody
+---@field config table The options in force.
+---@field id string
+---@field state string The state directory.
+---@field directory string The sandbox's own, in that.
+---@field workspace string On the host.
+---@field keeper? sandbox.Keeper
+---@field failure? sandbox.Error Set once it is closed.
+---@field private busy? sandbox.Future Set while it stops or starts.
+---@field private busy_in? sandbox.Fiber
+---@field [string] any What its kind and its custody keep.
+local Resident = { guest_program = core.directory .. "/sandbox-guest" }
+Resident.__index = Resident
+
+local START_SECONDS = 30
+local SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+---@return sandbox.Error
+function Resident.stopped() return errors.new("closed", "the sandbox is stopped; call box:start()") end
+
+---A driver that is not started yet.
+---@param fields table `kind`, `custody`, `config`, `id`, `state` and `directory`.
+---@return sandbox.Resident
+function Resident.new(fields)
+  local self = setmetatable(fields, Resident)
+  local home
+  self.workspace = self.config.workspace or self.directory .. "/workspace"
+  self.cwd, home, self.outputs = self.kind.paths(self)
+  self.shell = self.config.shell or core.stat("/bin/bash") and "/bin/bash" or "/bin/sh"
+  self.environment =
+    { PATH = home .. "/.local/bin:" .. SYSTEM_PATH, HOME = home, LANG = "C.UTF-8", TERM = "dumb" }
+  self.channel = Channel.ended(Resident.stopped())
+  return self
+end
+
+---Takes a new connection to the guest, and waits until it answers.
+---@param socket sandbox.core.Descriptor
+---@return true?, sandbox.Error?
+function Resident:connect(socket)
+  self.channel = Channel.new(socket, self.custody.on_end(self))
+  if self.failure then self.channel:close(self.failure) end
+  local greeted, err = self.channel:await_greeting(START_SECONDS)
+  if err then self.channel:close(err) end
+  return greeted, err
+end
+
+---Starts a keeper and its guest. It is `self.keeper` even if the guest then fails.
+---@param extend? fun(launch: sandbox.Launch)
+---@return true?, sandbox.Error?
+function Resident:launch(extend)
+  local launch, refusal = self.kind.launch(self)
+  if not launch then return nil, refusal end
+  launch.flags = launch.flags or {}
+  for _, name in ipairs(self.kind.subdirectories) do
+    table.insert(launch.flags, "-m" .. name)
+  end
+  if not self.config.workspace then table.insert(launch.flags, "-mworkspace") end
+  if extend then extend(launch) end
+  local keeper, failure = Keeper.start(self.directory, launch)
+  if not keeper then return nil, failure end
+  self.keeper = keeper
+  local _, err = self:connect(keeper.socket)
+  local said = keeper:take_complaints()
+  if not err then return true end
+  if err.code == "cancelled" or err == self.failure then return nil, err end
+  said = said ~= "" and said or err.message
+  return nil,
+    errors.new("unavailable", self.kind.explain and self.kind.explain(launch, said) or said)
+end
+
+---@private
+---@return sandbox.Error?
+function Resident:await_turn()
+  while self.busy and self.busy_in ~= scheduler.current() do
+    local _, err = self.busy:wait()
+    if err then return err end
+  end
+  return self.failure
+end
+
+---Runs `change` while no other task or process stops, starts or destroys the sandbox. This handle's
+---other calls wait for it, and cancellation waits too, so a change is never left half done.
+---@param change fun(resident: sandbox.Resident): any, sandbox.Error?
+---@return any, sandbox.Error?
+function Resident:exclusively(change)
+  local refusal = self:await_turn()
+  if refusal then return nil, refusal end
+  if self.busy then return change(self) end
+  local done = Future.new()
+  self.busy, self.busy_in = done, scheduler.current()
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      self.busy, self.busy_in = nil, nil
+      done:resolve(true)
+    end,
+  })
+  local _ <close>, err = self.custody.lock(self)
+  if err then return nil, err end
+  local _ <close> = scheduler.shield()
+  return change(self)
+end
+
+---@return true?, sandbox.Error?
+function Resident:start() return self:exclusively(self.custody.start) end
+
+---@return true?, sandbox.Error?
+function Resident:stop()
+  return self:exclusively(function()
+    self.channel:close(Resident.stopped())
+    self.channel = Channel.ended(Resident.stopped())
+    return self.custody.stop(self)
+  end)
+end
+
+---@param failure sandbox.Error For what runs, and for later calls.
+---@return true?, sandbox.Error?
+function Resident:destroy(failure)
+  return self:exclusively(function()
+    self.failure = failure
+    self.channel:close(failure)
+    return self.custody.destroy(self)
+  end)
+end
+
+for name, operate in pairs(operations) do
+  Resident[name] = function(self, ...)
+    if self.busy then self:await_turn() end
+    if self.channel.failure and self.custody.reconnect then self.custody.reconnect(self) end
+    return operate(self, ...)
+  end
+end
+
+function Resident:hold(key, held)
+  if not self.custody.hold then return true end
+  return self.custody.hold(self, key, held)
+end
+
+function Resident:can_write(host_path)
+  if self.kind.can_write then return self.kind.can_write(self, host_path) end
+  -- With no isolation a command can write anywhere. The workspace is where it does so by accident.
+  return host_paths.touches(
+    host_path,
+    function(real) return path.below(self.workspace, real) ~= nil end
+  )
+end
+
+function Resident:info()
+  local info = { id = self.id, workspace = self.workspace, isolated = self.kind.isolated }
+  self.custody.info(self, info)
+  return info
+end
+
+function Resident:close(failure)
+  self.failure = self.failure or failure
+  self.channel:close(failure)
+  return self.custody.release(self)
+end
+
+-- The channel and the keeper are held by their own fibers, and close when the guest's end does.
+function Resident:__gc() self.custody.release(self) end
+
+return Resident

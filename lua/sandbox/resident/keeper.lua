@@ -1,0 +1,149 @@
+-- Internal: a sandbox-keeper process (csrc/keeper/), which owns a guest and its directory.
+local Future = require "sandbox.runtime.future"
+local cleanup = require "sandbox.runtime.cleanup"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local scheduler = require "sandbox.runtime.scheduler"
+
+---@class sandbox.Keeper
+---@field pid integer
+---@field gone sandbox.Future Resolved when the process has ended. A named one's does at once.
+---@field socket sandbox.core.Descriptor The guest's channel, for the caller to own.
+---@field private process sandbox.core.Descriptor
+---@field private complaints sandbox.core.Descriptor
+---@field private orders sandbox.core.Descriptor
+---@field private stopping? boolean
+---@field private stopped? boolean
+local Keeper = { ATTACH = "a", STOP = "s", RETIRE = "r", FIRST_PASSED = 4 }
+Keeper.__index = Keeper
+
+---@class sandbox.Launch
+---@field program string[]
+---@field descriptors? sandbox.core.Descriptor[] From FIRST_PASSED up; closed once passed on.
+---@field flags? string[] The keeper's own.
+
+local CLOSING_SECONDS, ORDER_SECONDS = 0.25, 30
+
+---@type table<sandbox.Keeper, true>
+local living = {}
+local swept = {}
+local closing_deadline
+
+local function append(list, more) return table.move(more, 1, #more, #list + 1, list) end
+
+local function close_all(descriptors)
+  for _, descriptor in ipairs(descriptors) do
+    descriptor:close()
+  end
+end
+
+---@param directory string
+---@param launch sandbox.Launch
+---@return sandbox.Keeper?, sandbox.Error?
+function Keeper.start(directory, launch)
+  local passed <close> = setmetatable(launch.descriptors or {}, { __close = close_all })
+  local ours <close> = setmetatable({}, { __close = close_all })
+  for i = 1, 3 do
+    local mine, theirs = core.socketpair()
+    if not mine then return nil, errors.new("unavailable", theirs.message) end
+    ours[i] = mine
+    table.insert(passed, i, theirs)
+  end
+  table.insert(passed, 1, passed[1])
+
+  local line = append({ core.directory .. "/sandbox-keeper" }, launch.flags or {})
+  local scratch = directory:match("^(.*/scratch)/[^/]*$")
+  if scratch and not swept[scratch] then
+    swept[scratch], line[#line + 1] = true, "-s"
+  end
+  local process, pid = core.spawn(append(append(line, { directory }), launch.program), passed)
+  if not process then return nil, errors.new("unavailable", pid.message) end
+  local keeper = { pid = pid, process = process, gone = Future.new() }
+  keeper.orders, keeper.complaints, keeper.socket =
+    table.remove(ours), table.remove(ours), table.remove(ours)
+  living[setmetatable(keeper, Keeper)] = true
+  scheduler.start(function() keeper:reap() end)
+  return keeper
+end
+
+---Has a directory under `scratch` removed, by a keeper that runs nothing.
+---@param directory string
+---@param flags? string[]
+---@return sandbox.Future gone
+function Keeper.remove(directory, flags)
+  local keeper = Keeper.start(directory, { program = {}, flags = flags })
+  if not keeper then return Future.resolved(true) end -- a later sweep will find it
+  keeper.socket:close()
+  keeper:take_complaints()
+  keeper:dismiss()
+  return keeper.gone
+end
+
+---@package
+function Keeper:reap()
+  while not core.reap(self.process) do
+    scheduler.readable(self.process)
+  end
+  scheduler.close(self.process)
+  scheduler.close(self.orders)
+  living[self] = nil
+  self.gone:resolve(true)
+end
+
+---Waits for a keeper to confirm an order, or to be gone.
+---@param connection sandbox.core.Descriptor
+---@return true?, sandbox.Error?
+function Keeper.await(connection)
+  local _ <close> = scheduler.shield()
+  while connection:read() == "" do
+    if scheduler.readable(connection, ORDER_SECONDS) == "timeout" then
+      return nil, errors.new("timeout", "the sandbox's keeper does not answer; is it frozen?")
+    end
+  end
+  return true
+end
+
+---Has everything killed, and the files kept. Never yields.
+function Keeper:begin_stop() self.stopping = self.stopping or self.orders:send(Keeper.STOP) end
+
+---@return true?, sandbox.Error?
+function Keeper:stop()
+  self:begin_stop()
+  local err
+  if not self.stopped then
+    self.stopped, err = Keeper.await(self.orders)
+  end
+  return self.stopped, err
+end
+
+---Ends the keeper, and leaves its directory to the next.
+function Keeper:retire() self.orders:send(Keeper.RETIRE) end
+
+---Has the sandbox ended and removed. Safe in a finalizer.
+function Keeper:dismiss()
+  self.orders:shutdown()
+  cleanup.expect(self.gone)
+end
+
+---What the keeper and its children have complained of. It stops listening to them.
+---@return string
+function Keeper:take_complaints()
+  local said = self.complaints:read() or ""
+  self.complaints:close()
+  return (core.repair(said):gsub("%s+$", ""))
+end
+
+-- A living keeper is collected only when the Lua state closes. All are dismissed together and
+-- share one short wait, so a script that has exited has usually left nothing behind.
+function Keeper:__gc()
+  if not living[self] then return end
+  if not closing_deadline then
+    closing_deadline = core.now() + CLOSING_SECONDS
+    for keeper in pairs(living) do
+      keeper:dismiss()
+    end
+  end
+  core.abandon(self.process, closing_deadline)
+end
+
+return Keeper

@@ -1,0 +1,126 @@
+-- Internal: the custody of a sandbox that outlives its handles, and that processes share.
+local Channel = require "sandbox.guest.channel"
+local Future = require "sandbox.runtime.future"
+local Keeper = require "sandbox.resident.keeper"
+local Resident = require "sandbox.resident"
+local core = require "sandbox.core"
+local directory = require "sandbox.resident.directory"
+local errors = require "sandbox.errors"
+local lock = require "sandbox.runtime.lock"
+
+local named = {}
+
+local function destroyed() return errors.new("closed", "the sandbox was destroyed; open a new one") end
+
+---The record, unless this very sandbox is gone. Another may have its name by now.
+local function present(path, id)
+  local record = directory.read_record(path)
+  return record and record.id == id and record or nil
+end
+
+function named.lock(resident)
+  local held, err = lock(resident.directory .. "/lock")
+  if present(resident.directory, resident.id) then return held, err end
+  if held then held:close() end
+  return nil, destroyed()
+end
+
+-- Another process, or the keeper, may be why the guest has gone.
+function named.on_end(resident)
+  local path, id = resident.directory, resident.id
+  return function(failure)
+    if failure.code ~= "sandbox_lost" then return nil end
+    if not present(path, id) then return destroyed() end
+    return not directory.condition(path).lost and Resident.stopped() or nil
+  end
+end
+
+local function attach(resident)
+  if directory.condition(resident.directory).status ~= "running" then return false end
+  local connection = core.connect(resident.directory, "socket")
+  if not connection then return false end
+  connection:send(Keeper.ATTACH)
+  return resident:connect(connection)
+end
+
+function named.start(resident)
+  if not resident.channel.failure and resident:info().status == "running" then return true end
+  resident.channel:close(Resident.stopped())
+  local attached, err = attach(resident)
+  if attached then return true end
+  -- A sandbox that runs is never restarted behind its other users' backs.
+  if directory.condition(resident.directory).status == "running" then
+    return nil,
+      errors.new(
+        "unavailable",
+        "cannot attach to the sandbox (%s); stop it, then start it",
+        err or "its keeper takes no connection"
+      )
+  end
+  local retired, failure = directory.order(resident.directory, Keeper.RETIRE)
+  if not retired then return nil, failure end
+  return resident:launch(function(launch)
+    table.insert(launch.flags, "-n" .. resident.state .. "/scratch/" .. core.random_id())
+    table.insert(launch.program, "--kept")
+  end)
+end
+
+function named.reconnect(resident)
+  local _, err = resident:exclusively(function()
+    if resident.channel.failure and not attach(resident) then
+      resident.channel = Channel.ended(Resident.stopped())
+    end
+  end)
+  if err and resident.channel.failure then resident.channel = Channel.ended(err) end
+end
+
+function named.stop(resident) return directory.order(resident.directory, Keeper.STOP) end
+
+function named.destroy(resident) return directory.remove(resident.state, resident.directory) end
+
+function named.release(resident)
+  resident.channel:hang_up()
+  return Future.resolved(true)
+end
+
+---Fills in what `box:info` and `sandbox.list` tell of a named sandbox.
+---@param path string
+---@param record sandbox.Record
+---@param info table
+---@return table info
+function named.describe(path, record, info)
+  local condition, options = directory.condition(path), record.options
+  info.name, info.id, info.provider = record.name, record.id, record.provider
+  info.created_at, info.labels = record.created_at, options.labels or {}
+  info.workspace = options.workspace or path .. "/workspace"
+  info.idle_ttl, info.delete_after = options.idle_ttl, options.delete_after
+  info.status, info.pid, info.held = condition.status, condition.pid, directory.is_held(path)
+  info.stopped_at, info.active_at = condition.stopped_at, condition.active_at
+  return info
+end
+
+function named.info(resident, info)
+  local record = present(resident.directory, resident.id)
+  info.name, info.status, info.created = resident.config.name, "closed", resident.created or false
+  if record then named.describe(resident.directory, record, info) end
+end
+
+---Keeps delete_after from applying until the same key is released.
+---@param resident sandbox.Resident
+---@param key string
+---@param held boolean
+---@return true?, sandbox.Error?
+function named.hold(resident, key, held)
+  return resident:exclusively(function()
+    local holds = resident.directory .. "/holds"
+    local path = holds .. "/" .. directory.file_name(key)
+    if not held then
+      os.remove(path)
+      return true
+    end
+    core.mkdir(holds)
+    return core.mkdir(path)
+  end)
+end
+
+return named

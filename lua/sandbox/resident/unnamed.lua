@@ -1,0 +1,68 @@
+-- Internal: the custody of a sandbox that ends with its handle or its host.
+local Future = require "sandbox.runtime.future"
+local Resident = require "sandbox.resident"
+local core = require "sandbox.core"
+
+local unnamed = {}
+
+function unnamed.lock() end
+
+function unnamed.on_end(resident)
+  local keeper = resident.keeper
+  return function() keeper:begin_stop() end
+end
+
+function unnamed.stop(resident)
+  if not resident.keeper then return true end
+  return resident.keeper:stop()
+end
+
+-- A stopped sandbox's keeper stays, to remove the directory if the host dies, until the next has it.
+function unnamed.start(resident)
+  if not resident.channel.failure then return true end
+  local previous = resident.keeper
+  local stopped, failure = unnamed.stop(resident)
+  if not stopped then return nil, failure end
+  local started, err = resident:launch()
+  if previous and previous ~= resident.keeper then previous:retire() end
+  if resident.failure then unnamed.release(resident) end
+  return started, err
+end
+
+function unnamed.release(resident)
+  if not resident.keeper then return Future.resolved(true) end
+  resident.keeper:dismiss()
+  return resident.keeper.gone
+end
+
+function unnamed.destroy(resident) return unnamed.release(resident):wait() end
+
+function unnamed.info(resident, info)
+  local failure = resident.channel.failure
+  info.status = not failure and "running" or failure.code == "closed" and "stopped" or "lost"
+  info.pid, info.created = resident.keeper and resident.keeper.pid, true
+end
+
+---@param kind sandbox.ResidentKind
+---@param config table
+---@param state string
+---@return sandbox.Resident?, sandbox.Error?
+function unnamed.open(kind, config, state)
+  local id = core.random_id()
+  local directory = state .. "/scratch/" .. id
+  local resident = Resident.new {
+    kind = kind,
+    custody = unnamed,
+    config = config,
+    id = id,
+    state = state,
+    directory = directory,
+  }
+  local _, err = resident:launch()
+  if not err then return resident end
+  local gone = resident:close(err)
+  if err.code ~= "cancelled" then gone:wait() end
+  return nil, err
+end
+
+return unnamed
