@@ -34,7 +34,8 @@ static bool split_strings(Job *job, size_t size) {
   for (const char *at = job->directory; at < end; at += strlen(at) + 1)
     count++;
   char **slot = job->arguments = calloc(count + 1, sizeof *slot);
-  for (char *at = strchr(job->directory, '\0') + 1; slot && at < end; at += strlen(at) + 1, slot++)
+  if (!slot) return false;
+  for (char *at = strchr(job->directory, '\0') + 1; at < end; at += strlen(at) + 1, slot++)
     if (*at || job->environment)
       *slot = at;
     else

@@ -16,14 +16,12 @@ end
 
 local scratch = host.directory()
 host.run("cd %s && mkdir home tmp shm workspace", scratch.path)
-local places = assert(
-  view.plan {
-    config = {},
-    directory = scratch.path,
-    workspace = scratch / "workspace",
-    state = scratch / "state",
-  }
-)
+local places = assert(view.plan {
+  config = {},
+  directory = scratch.path,
+  workspace = scratch / "workspace",
+  state = scratch / "state",
+})
 
 local function bare_bwrap()
   local line, descriptors = assert(command_line.build(places))

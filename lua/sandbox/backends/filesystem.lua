@@ -10,7 +10,10 @@ local kind = {
   isolated = false,
   subdirectories = {},
   paths = function() return "/", "/", "" end,
-  launch = function(box) return { program = { Resident.guest_program, "--root", box.workspace } } end,
+  launch = function(box)
+    local program = { Resident.guest_program, "--root", box.workspace }
+    return { program = program }
+  end,
 }
 
 local function open(config)

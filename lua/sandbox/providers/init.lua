@@ -61,7 +61,7 @@ local FEATURES = {
 ---@param name string
 ---@return sandbox.Provider
 function providers.get(name)
-  if BUILT_IN[name] then return require(BUILT_IN[name]) end
+  if BUILT_IN[name] then return (require(BUILT_IN[name])) end
   local hint = options.nearest(name, BUILT_IN)
   error(("sandbox.open: unknown provider %q; did you mean %q?"):format(name, hint), 0)
 end

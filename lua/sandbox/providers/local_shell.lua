@@ -7,7 +7,10 @@ local kind = {
   name = "local_shell",
   isolated = false,
   subdirectories = { "home" },
-  paths = function(box) return box.workspace, box.directory .. "/home", box.directory .. "/output" end,
+  paths = function(box)
+    local own = box.directory
+    return box.workspace, own .. "/home", own .. "/output"
+  end,
   launch = function() return { program = { Resident.guest_program } } end,
 }
 

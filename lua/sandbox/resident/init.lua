@@ -52,7 +52,7 @@ local START_SECONDS = 30
 local SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 ---@return sandbox.Error
-function Resident.stopped() return errors.new("closed", "the sandbox is stopped; call box:start()") end
+function Resident.stopped() return errors.new("closed", "the sandbox is stopped; start it") end
 
 ---A driver that is not started yet.
 ---@param fields table `kind`, `custody`, `config`, `id`, `state` and `directory`.

@@ -122,7 +122,7 @@ end
 
 local function open_once(kind, config, state)
   local record, err = read_unexpired(state, config.name)
-  local created = false
+  local created = false ---@type boolean?
   if not record and not err then
     record = new_record(kind, config)
     created, err = directory.create(state, record)

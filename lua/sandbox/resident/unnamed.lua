@@ -17,7 +17,7 @@ function unnamed.stop(resident)
   return resident.keeper:stop()
 end
 
--- A stopped sandbox's keeper stays, to remove the directory if the host dies, until the next has it.
+-- The old keeper stays until the new one has the directory, in case the host dies meanwhile.
 function unnamed.start(resident)
   if not resident.channel.failure then return true end
   local previous = resident.keeper

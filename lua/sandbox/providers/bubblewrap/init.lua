@@ -23,4 +23,4 @@ return provider.declare({
       doc = "Paths to hide or to protect",
     },
   },
-}, function() return require "sandbox.providers.bubblewrap.kind" end)
+}, function() return (require "sandbox.providers.bubblewrap.kind") end)

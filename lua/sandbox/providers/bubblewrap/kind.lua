@@ -20,7 +20,8 @@ return {
     if not line then return nil, descriptors end
     box.places = places
     table.insert(line, command_line.GUEST)
-    return { program = line, descriptors = descriptors, flags = { core.uid() == 0 and "-d" or nil } }
+    local flags = core.uid() == 0 and { "-d" } or {} -- seal the devices, which root would own
+    return { program = line, descriptors = descriptors, flags = flags }
   end,
 
   explain = function(launch, said)
