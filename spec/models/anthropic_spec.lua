@@ -66,6 +66,7 @@ describe("an Anthropic model", function()
       { "/v1/messages", "Bearer k", "2026-10-21" },
       { seen.path, seen.headers.authorization, seen.headers["anthropic-version"] }
     )
+    assert.equal("k", seen.headers["x-api-key"])
     local function said(s, cache) return { type = "text", text = s, cache_control = cache } end
     local result = { type = "tool_result", tool_use_id = "t-3a0", content = "no", is_error = true }
     assert.same({

@@ -6,6 +6,7 @@ local message = require "sandbox.http.message"
 ---@field path string
 ---@field base_variable string
 ---@field key_variable string
+---@field older_key_header? string Where compatible servers may still look for the key.
 ---@field headers? table<string, string>
 
 ---@class sandbox.models.Endpoint
@@ -41,6 +42,7 @@ function endpoint.resolve(config, service, getenv)
 
   local headers =
     { ["content-type"] = "application/json", authorization = key and "Bearer " .. key }
+  if service.older_key_header and not official then headers[service.older_key_header] = key end
   for _, more in ipairs { service.headers or {}, config.headers } do
     for name, value in pairs(more) do
       headers[name:lower()] = value

@@ -11,6 +11,7 @@ local anthropic = {
     path = "/v1/messages",
     base_variable = "ANTHROPIC_BASE_URL",
     key_variable = "ANTHROPIC_API_KEY",
+    older_key_header = "x-api-key",
     headers = { ["anthropic-version"] = "2026-10-21" },
   },
 }
