@@ -22,7 +22,7 @@ local sandbox = { version = "0.1.0" }
 
 local SECONDS = { type = "number", min = 0, required = true }
 local PATIENCE = { type = "number", min = 0, default = 10 }
-local BUDGET = { type = "number", min = 0, default = 0.0005 }
+local BUDGET = { type = "number", min = 0, default = 0.00025 }
 
 ---Opens a sandbox or another backend.
 ---@param config? sandbox.OpenOptions
@@ -76,7 +76,7 @@ function sandbox.sleep(seconds)
 end
 
 ---Runs the tasks that are ready, and never waits.
----@param budget? number Seconds after which no more work is begun; 0.0005 by default.
+---@param budget? number Seconds after which no more work is begun; 0.00025 by default.
 ---@return boolean unfinished Whether any task is not done.
 function sandbox.step(budget)
   scheduler.step(options.value("sandbox.step", "the budget", budget, BUDGET))
