@@ -140,10 +140,10 @@ function Agent:run(prompt, given)
     return nil, errors.new("thread_busy", "thread %s waits for a decision; use agent:resume", id)
   end
   local run = Run.new(self, self.store, thread, given)
-  local filtered, blocked = run.filter:text(prompt)
-  if not filtered then return nil, blocked end
   local ok, err = self:equip(run)
   if not ok then return nil, err end
+  local filtered, blocked = run.filter:text(prompt)
+  if not filtered then return nil, blocked end
   table.insert(thread.prompts, filtered)
   return loop.drive(run)
 end

@@ -157,9 +157,11 @@ function questions.ask(pass, request)
   local question = earlier(entry, asked) or asked
   if question == asked then record(pass, question, request) end
   local decision = question.decision
-  if decision and decision.type ~= "edit" and not run.failure then return verdict(decision) end
+  if decision and decision.type ~= "edit" and not run:halted() then return verdict(decision) end
   pass.halt = run:halted() and run:not_run() or questions.waiting()
-  if decision then pass.halt = result.failure("rejected", "a reviewer replaced this call") end
+  if decision and decision.type == "edit" then
+    pass.halt = result.failure("rejected", "a reviewer replaced this call")
+  end
   return pass.halt
 end
 
