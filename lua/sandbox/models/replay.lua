@@ -3,37 +3,12 @@ local errors = require "sandbox.errors"
 local json = require "sandbox.json"
 local reply = require "sandbox.models.reply"
 local scheduler = require "sandbox.runtime.scheduler"
+local text_file = require "sandbox.text_file"
 
 local MAX_FILE = 16 << 20
 local BOM = "\u{FEFF}"
 
 local function refuse(message, ...) error(message:format(...), 0) end
-
-local function from_utf16(bytes, unit)
-  local characters, at = {}, 1
-  while at < #bytes do
-    local code = unit:unpack(bytes, at)
-    local low = code >> 10 == 0x36 and at + 2 < #bytes and unit:unpack(bytes, at + 2)
-    if low and low >> 10 == 0x37 then
-      code, at = 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF), at + 2
-    end
-    characters[#characters + 1], at = utf8.char(code), at + 2
-    if at & 0xFFF == 1 then scheduler.breathe() end
-  end
-  return table.concat(characters) .. bytes:sub(at)
-end
-
-local function read_text(path)
-  local file <close>, fault = io.open(path, "rb")
-  if not file then error("cannot read the replay file " .. fault, 0) end
-  local bytes, unreadable = file:read(MAX_FILE + 1)
-  if unreadable then refuse("cannot read the replay file %s: %s", path, unreadable) end
-  bytes = bytes or ""
-  if #bytes > MAX_FILE then refuse("the replay file %s is over %d MiB", path, MAX_FILE >> 20) end
-  if bytes:find("^\xFF\xFE") or bytes:find("^[^\0]\0") then return from_utf16(bytes, "<I2") end
-  if bytes:find("^\xFE\xFF") or bytes:find("^\0[^\0]") then return from_utf16(bytes, ">I2") end
-  return bytes
-end
 
 local function drop_nulls(object)
   if type(object) ~= "table" then return end
@@ -59,7 +34,7 @@ end
 
 -- Every line is checked now, so that a slip near the end does not stop a job half done.
 local function read_lines(path)
-  local text = read_text(path):gsub("\r\n?", "\n")
+  local text = text_file.read(path, "the replay file", MAX_FILE):gsub("\r\n?", "\n")
   local lines, number = {}, 0
   for line in text:gmatch("[^\n]*") do
     number = number + 1

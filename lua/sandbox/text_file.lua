@@ -1,0 +1,37 @@
+-- Internal: reads a small text file of the operator's, in the encodings that editors save.
+local scheduler = require "sandbox.runtime.scheduler"
+
+local text_file = {}
+
+local function from_utf16(bytes, unit)
+  local characters, at = {}, 1
+  while at < #bytes do
+    local code = unit:unpack(bytes, at)
+    local low = code >> 10 == 0x36 and at + 2 < #bytes and unit:unpack(bytes, at + 2)
+    if low and low >> 10 == 0x37 then
+      code, at = 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF), at + 2
+    end
+    characters[#characters + 1], at = utf8.char(code), at + 2
+    if at & 0xFFF == 1 then scheduler.breathe() end
+  end
+  return table.concat(characters) .. bytes:sub(at)
+end
+
+---Gives UTF-16 as UTF-8, and anything else as it is. A BOM stays. Raises if it cannot.
+---@param path string
+---@param role string What the file is, for messages.
+---@param limit integer Bytes: a whole number of MiB.
+---@return string
+function text_file.read(path, role, limit)
+  local file <close>, fault = io.open(path, "rb")
+  if not file then error(("cannot read %s %s"):format(role, fault), 0) end
+  local bytes, unreadable = file:read(limit + 1)
+  if unreadable then error(("cannot read %s %s: %s"):format(role, path, unreadable), 0) end
+  bytes = bytes or ""
+  if #bytes > limit then error(("%s %s is over %d MiB"):format(role, path, limit >> 20), 0) end
+  if bytes:find("^\xFF\xFE") or bytes:find("^[^\0]\0") then return from_utf16(bytes, "<I2") end
+  if bytes:find("^\xFE\xFF") or bytes:find("^\0[^\0]") then return from_utf16(bytes, ">I2") end
+  return bytes
+end
+
+return text_file
