@@ -1,0 +1,101 @@
+-- Internal: what a run and its thread have spent. All the budgets of a run share one meter, so a
+-- policy file that is reloaded goes on counting.
+local core = require "sandbox.core"
+local json = require "sandbox.json"
+
+---@class sandbox.budget.Meter
+---@field tokens integer
+---@field tool_calls integer
+---@field recent string[] The last calls with their results, oldest first.
+---@field private state sandbox.State
+---@field private earlier? table What the thread had spent before this run.
+---@field private seconds number
+---@field private since? number When the clock was started, if it runs.
+---@field private depth integer
+---@field private asking? boolean
+---@field private calls table<string, string>
+---@field private last? sandbox.Event
+local Meter = {}
+Meter.__index = Meter
+
+local KEY = "budget.v1"
+local MAX_RECENT = 400
+
+---@param context sandbox.Context
+---@return sandbox.budget.Meter
+function Meter.of(context)
+  context.run[KEY] = context.run[KEY]
+    or setmetatable({
+      state = context.state,
+      tokens = 0,
+      tool_calls = 0,
+      seconds = 0,
+      depth = 0,
+      calls = {},
+      recent = {},
+    }, Meter)
+  return context.run[KEY]
+end
+
+---The clock runs during model and tool calls, unless a person is being asked.
+---@private
+function Meter:set_clock(depth, asking)
+  self.seconds, self.depth, self.asking = self:spent("run", "seconds"), depth, asking
+  self.since = depth > 0 and not asking and core.now() or nil
+end
+
+---Times a call, for a `<close>` variable.
+---@return sandbox.budget.Meter
+function Meter:working()
+  self:set_clock(self.depth + 1, false)
+  return self
+end
+
+function Meter:__close() self:set_clock(self.depth - 1, self.asking) end
+
+---Raises if the thread's state cannot be read.
+---@param scope "run"|"thread"
+---@param what "tokens"|"tool_calls"|"seconds"
+---@return number
+function Meter:spent(scope, what)
+  local amount = self[what] + (what == "seconds" and self.since and core.now() - self.since or 0)
+  if scope == "run" then return amount end
+  if not self.earlier then
+    local saved, err = self.state:get(KEY)
+    if err then error(err, 0) end
+    self.earlier = saved or {}
+  end
+  return amount + (self.earlier[what] or 0)
+end
+
+---Keeps the thread's totals with it. Raises if that fails.
+function Meter:save()
+  local totals = {}
+  for _, what in ipairs { "tokens", "tool_calls", "seconds" } do
+    totals[what] = self:spent("thread", what)
+  end
+  assert(self.state:set(KEY, totals))
+end
+
+---Counts from events, which arrive wherever a budget stands among the middleware.
+---@param event sandbox.Event
+function Meter:count(event)
+  if self.last == event then return end
+  self.last = event
+  if event.type == "reply" then
+    self.tokens = self.tokens + event.usage.input_tokens + event.usage.output_tokens
+  elseif event.type == "approval" or event.type == "decision" then
+    self:set_clock(self.depth, event.type == "approval")
+  elseif event.type == "tool_call" then
+    self.calls[event.id] = event.name .. json.encode(event.args)
+  elseif event.type == "tool_result" and event.code ~= "cancelled" then
+    self.tool_calls = self.tool_calls + 1
+    -- Long output is saved under a new name each time, which makes it no new result.
+    local content = event.content:gsub("read_file can page it at [^\n]*%]$", "")
+    table.insert(self.recent, (self.calls[event.id] or event.id) .. "\0" .. content)
+    self.calls[event.id] = nil
+    if #self.recent > MAX_RECENT then table.remove(self.recent, 1) end
+  end
+end
+
+return Meter
