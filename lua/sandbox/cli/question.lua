@@ -1,0 +1,86 @@
+-- Internal: a question as a reviewer reads it on a terminal. Nothing that would run is left out.
+local json = require "sandbox.json"
+local values = require "sandbox.agent.values"
+local visible = require "sandbox.cli.visible"
+
+local question = {}
+
+local IN_PATCH = { "content", "old_string", "new_string" }
+
+---Every line gets the margin, so that none can pass for the program's own.
+---@param margin string
+---@param text string
+---@return string
+function question.quote(margin, text)
+  text = visible.text((text:gsub("\r", "\\r"):gsub("\n$", "")))
+  return margin .. text:gsub("\n", "\n" .. margin) .. "\n"
+end
+
+---@param pending sandbox.Pending
+---@return string
+function question.body(pending)
+  local args, details = values.shallow(pending.args), values.shallow(pending.details or {})
+  local parts = {}
+  local function quote(text) parts[#parts + 1] = question.quote("  | ", text) end
+  if pending.name == "execute" and type(args.command) == "string" then
+    quote("$ " .. args.command)
+    args.command = nil
+  end
+  if type(details.patch) == "string" and details.patch ~= "" then
+    quote(details.patch)
+    for _, name in ipairs(IN_PATCH) do
+      args[name] = nil
+    end
+  end
+  details.patch, details.path = nil, details.path ~= args.file_path and details.path or nil
+  if next(args) or not parts[1] then quote(json.encode(args)) end
+  if next(details) then quote(json.encode(details)) end
+  return table.concat(parts)
+end
+
+---@param pending sandbox.Pending
+---@return string
+function question.render(pending)
+  local left = pending.expires_at and math.max(0, pending.expires_at - os.time())
+  local head = ("%s (thread %s, %s): %s%s"):format(
+    pending.name,
+    pending.thread,
+    pending.id,
+    pending.reason,
+    left and ("; rejected in %.0f s"):format(left) or ""
+  )
+  return visible.line(head) .. "\n" .. question.body(pending)
+end
+
+---The name that a decision made at this terminal is recorded under.
+---@return string
+function question.user()
+  for _, variable in ipairs { "SUDO_USER", "USER", "LOGNAME" } do
+    local name = os.getenv(variable)
+    if name and name ~= "" then return name end
+  end
+  return "uid " .. require("sandbox.core").uid()
+end
+
+---The arguments that a typed edit stands for: a command, or a JSON object of those to replace.
+---@param pending sandbox.Pending
+---@param text string
+---@return table? args, string? fault
+function question.edited(pending, text)
+  local changes = json.decode(text)
+  if type(changes) ~= "table" or json.is_array(changes) then
+    if pending.name ~= "execute" then
+      return nil, 'an edit is a JSON object, as in {"name": "new"}'
+    end
+    if not text:find("%S") then return nil, "the new command is empty" end
+    changes = { command = text }
+  end
+  local args = values.shallow(pending.args)
+  for name, value in pairs(changes) do
+    args[name] = value
+    if value == json.null then args[name] = nil end
+  end
+  return args
+end
+
+return question
