@@ -46,7 +46,8 @@ describe("sandbox", function()
   it("has every flag of every command in docs/cli.md", function()
     local dir <close> = host.directory()
     local manual = host.read("docs/cli.md")
-    local help = cli.run(dir, "for c in run exec doctor; do sandbox $c --help; done").out
+    local commands = "run resume pending threads trace policy exec doctor"
+    local help = cli.run(dir, ("for c in %s; do sandbox $c --help; done"):format(commands)).out
     cli.has(help, "--workspace")
     for flag in help:gmatch(" (%-%-%l[%l-]*)") do
       cli.has(manual, flag)

@@ -8,7 +8,7 @@ local cli = { root = root }
 -- Shell text to put before a program, or before its NAME=VALUE settings. Signals are reset
 -- because specs that run in the background inherit an ignored SIGINT.
 cli.clean = "env --default-signal -u ANTHROPIC_API_KEY -u OPENAI_API_KEY -u ANTHROPIC_BASE_URL "
-  .. "-u OPENAI_BASE_URL -u SANDBOX_MODEL -u NO_COLOR -u CSV"
+  .. "-u OPENAI_BASE_URL -u SANDBOX_MODEL -u SANDBOX_STORE -u NO_COLOR -u CSV"
 cli.program = host.quote(host.lua) .. " " .. host.quote(root .. "/lua/sandbox/cli/main.lua")
 
 -- A shell line in `dir`, in which `sandbox` is the command and `dir / "state"` its state.

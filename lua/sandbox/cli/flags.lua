@@ -25,6 +25,8 @@ local function to_seconds(text)
   return nil, ("'%s' is no time limit; give seconds above 0, or none"):format(text)
 end
 
+flags.to_seconds = to_seconds
+
 local function to_count(text)
   local count = text:find("^%d+$") and math.tointeger(tonumber(text))
   if count and count > 0 then return count end

@@ -17,6 +17,11 @@ local cli = {}
 
 local COMMANDS = {
   "run",
+  "resume",
+  "pending",
+  "threads",
+  "trace",
+  "policy",
   "exec",
   "doctor",
 }

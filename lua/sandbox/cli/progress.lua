@@ -13,6 +13,7 @@ local visible = require "sandbox.cli.visible"
 ---@field private since number When that began.
 ---@field private has_status? boolean
 ---@field private mid_line? boolean The model's text has left the cursor inside a line.
+---@field private paused? boolean Someone else has the screen.
 ---@field private partial string The start of a command's unfinished line.
 ---@field private lines? integer How many lines the command has printed, once it has.
 ---@field private tail string[] Its last lines, which are not shown yet.
@@ -52,7 +53,7 @@ end
 
 ---@package
 function Progress:draw_status()
-  if self.mid_line then return end
+  if self.mid_line or self.paused then return end
   local elapsed = core.now() - self.since
   local frame = SPINNER[math.floor(elapsed / TICK) % #SPINNER + 1]
   local latest = visible.line(self.tail[#self.tail] or "", LINE_LENGTH)
@@ -122,6 +123,14 @@ end
 
 function on.notice(self, event) self:say("yellow", event.message) end
 
+function on.approval(self) self:begin("waiting") end
+
+function on.decision(self, event)
+  local decision = event.decision
+  self:say("dim", ("  %s: %s by %s"):format(event.id, decision.type, decision.by or "a reviewer"))
+  self:begin("running")
+end
+
 function on.tool_call(self, event)
   local args = event.args
   local subject = args.command or args.file_path or args.pattern or args.path
@@ -160,8 +169,15 @@ function on.tool_result(self, event)
   self:begin("thinking")
 end
 
+---Keeps the status line off the screen until the next event.
+function Progress:pause()
+  self:end_line()
+  self.paused = true
+end
+
 ---@param event sandbox.Event
 function Progress:show(event)
+  self.paused = false
   if on[event.type] then on[event.type](self, event) end
 end
 

@@ -1,0 +1,113 @@
+-- Internal: `sandbox trace`.
+local console = require "sandbox.cli.console"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local exit = require "sandbox.cli.exit"
+local flags = require "sandbox.cli.flags"
+local question = require "sandbox.cli.question"
+local rows = require "sandbox.cli.trace.rows"
+local store = require "sandbox.cli.store"
+local timeline = require "sandbox.audit.timeline"
+local visible = require "sandbox.cli.visible"
+
+local LINES, WIDTH = 10, 200
+
+local function declare(parser)
+  local add = flags.adder(parser)
+  parser:argument("thread", "The thread to show."):argname("THREAD"):convert(store.to_thread)
+  store.declare(parser, "--store --audit")
+  parser:flag("--json", "Print one JSON object, with the exact records.")
+  parser:flag("--full", "Print long texts whole; with --otlp, send texts too.")
+  add("--html", "FILE", "Write a timeline as one page.")
+  add("--otlp", "URL", "Send spans to a collector; env takes it from OTEL_* variables.")
+end
+
+local function excerpt(text)
+  local lines, count = {}, 0
+  for line in text:gsub("\n$", ""):gmatch("[^\n]*") do
+    count = count + 1
+    if count <= LINES then lines[count] = visible.line(line, WIDTH) end
+  end
+  if count > LINES then
+    lines[#lines + 1] = ("[%d more lines; see --full]"):format(count - LINES)
+  end
+  return table.concat(lines, "\n")
+end
+
+local function print_item(run, item, full, paint)
+  local row = rows.of_item(item)
+  local when = item.started and ("%8.3f"):format(item.started - run.started) or (" "):rep(8)
+  local kind = paint(row.failed and "red" or "cyan", ("%-8s"):format(visible.line(row.kind)))
+  local facts = row.facts ~= "" and paint("dim", "  [" .. visible.line(row.facts) .. "]") or ""
+  local title = visible.line(row.title, not full and WIDTH or nil)
+  console.out(("%s  %s  %s%s"):format(when, kind, title, facts):gsub(" +$", "") .. "\n")
+  for _, block in ipairs(row.blocks) do
+    local margin = (" "):rep(10) .. (block.label == "arguments" and "> " or "| ")
+    console.out(question.quote(margin, full and block.text or excerpt(block.text)))
+  end
+end
+
+local function print_text(runs, full)
+  local paint = console.painter(console.STDOUT)
+  for number, run in ipairs(runs) do
+    local title, facts = rows.of_run(run, number)
+    console.out((number > 1 and "\n" or "") .. paint("bold", visible.line(title)) .. "\n")
+    if facts ~= "" then console.out(paint("dim", visible.line(facts)) .. "\n") end
+    for _, item in ipairs(run.items) do
+      print_item(run, item, full, paint)
+    end
+  end
+end
+
+local function write_page(args, runs)
+  if core.realpath(args.html) == core.realpath(args.store) then
+    return nil, errors.new("usage", "--html would overwrite the store; name another file")
+  end
+  local file, fault = io.open(args.html, "wb")
+  if file then
+    fault = select(2, file:write(require("sandbox.cli.trace.html").page(args.thread, runs)))
+    fault = select(2, file:close()) or fault
+  end
+  if fault then return nil, errors.new("io_error", "cannot write the page: %s", fault) end
+  return true
+end
+
+local function export(args, thread, runs)
+  if thread.source ~= "audit" then
+    return nil,
+      errors.new(
+        "unsupported",
+        "spans need times, which only an audit trail keeps; run with --audit"
+      )
+  end
+  local given = { url = args.otlp ~= "env" and args.otlp or nil, content = args.full or nil }
+  return require("sandbox.audit.otlp").new("sandbox.trace", given):send(args.thread, runs)
+end
+
+local function main(args)
+  local path, missing = store.existing(args)
+  if not path then return nil, missing end
+  args.store = path
+  local thread, err = require("sandbox.audit.recorded").read(path, args.thread)
+  if not thread then return nil, err end
+  local runs, report = timeline.runs(thread.records), { status = "ok", html = args.html }
+  if args.html then err = select(2, write_page(args, runs)) end
+  if args.otlp and not err then
+    report.spans, err = export(args, thread, runs)
+  end
+  if err then return nil, err end
+  if args.json then
+    if not (args.html or args.otlp) then
+      report.thread, report.source, report.records = thread.thread, thread.source, thread.records
+    end
+    console.json(report)
+  elseif args.otlp then
+    console.err(("sent %d spans\n"):format(report.spans))
+  elseif not args.html then
+    print_text(runs, args.full)
+  end
+  return exit.OK
+end
+
+---@type sandbox.cli.Command
+return { summary = "Show or export what happened in a thread.", declare = declare, main = main }

@@ -1,0 +1,148 @@
+-- Internal: what `sandbox run` and `sandbox resume` share: the sandbox, the agent and the report.
+local Progress = require "sandbox.cli.progress"
+local console = require "sandbox.cli.console"
+local exit = require "sandbox.cli.exit"
+local flags = require "sandbox.cli.flags"
+local oversight = require "sandbox.cli.oversight"
+local question = require "sandbox.cli.question"
+local sandbox = require "sandbox"
+local store = require "sandbox.cli.store"
+local transfer = require "sandbox.cli.transfer"
+local visible = require "sandbox.cli.visible"
+
+local job = {}
+
+local EXIT_CODES = { done = exit.OK, waiting = exit.WAITING }
+
+---@param parser table An argparse command.
+function job.declare(parser)
+  parser:flag("--json", "Print the result as one JSON object, and no progress.")
+  parser:flag("--quiet", "Print no progress.")
+  store.declare(parser)
+  oversight.declare(parser)
+  flags.declare_agent(parser)
+  flags.declare_sandbox(parser)
+  transfer.declare(parser)
+end
+
+local function introduce(progress, model, box, args)
+  local info = box:info()
+  local name = model.provider == "replay" and "replayed model " .. model.name
+    or model.provider .. ":" .. model.name
+  local place = args.workspace or "a scratch workspace"
+  progress:say("dim", ("%s, in %s (%s)"):format(name, place, info.provider))
+  if not info.isolated then progress:say("yellow", "not isolated: commands run on this machine") end
+end
+
+local function summarize(progress, run)
+  local usage = run.usage
+  if usage.input_tokens + usage.output_tokens == 0 then return end
+  local counts = "%d tokens in (%d cached), %d out"
+  progress:say("dim", counts:format(usage.input_tokens, usage.cached_tokens, usage.output_tokens))
+end
+
+---@return sandbox.Run?, sandbox.Error?
+---@return boolean? shown Whether the answer is on the screen already.
+local function work(config, args, start)
+  local agent <close>, prompt = sandbox.agent(config), oversight.prompt(args)
+  if args.json or args.quiet then return start(agent, { on_approval = prompt }) end
+  local progress <close> = Progress.new()
+  introduce(progress, config.model, config.backend, args)
+  local run, err = start(agent, {
+    on_event = function(event) progress:show(event) end,
+    on_approval = prompt and function(pending)
+      progress:pause()
+      return prompt(pending)
+    end,
+  })
+  if run then summarize(progress, run) end
+  if run and args.store and not args.thread then progress:say("dim", "thread " .. run.thread) end
+  return run, err, progress.live and console.is_terminal(console.STDOUT)
+end
+
+local function word(text)
+  return text:find("^[%w/][%w_./:-]*$") and text or "'" .. text:gsub("'", [['\'']]) .. "'"
+end
+
+local function print_waiting(run, args)
+  for _, pending in ipairs(run.pending) do
+    console.err(question.render(pending))
+  end
+  local hint = "the run waits, but its thread is not kept; pass --thread ID to decide later"
+  if args.store and args.workspace then
+    local resume = ("sandbox resume %s --store %s"):format(word(run.thread), word(args.store))
+    hint = ("the run waits; go on with: %s --allow ID, or --reject ID"):format(resume)
+  elseif args.store then
+    hint = "the run waits, but its scratch workspace ends here; pass --workspace to decide later"
+  end
+  console.err(("sandbox: %s\n"):format(visible.line(hint)))
+end
+
+local function print_json(run, model, failure, stored)
+  console.json {
+    status = failure and run.status == "done" and "error" or run.status,
+    error = failure and { code = failure.code, message = failure.message },
+    reason = run.reason,
+    thread = stored and run.thread or nil,
+    pending = run.pending,
+    text = run.text,
+    model = model.provider .. ":" .. model.name,
+    usage = run.usage,
+    messages = run.messages,
+  }
+end
+
+local function print_text(run, shown, failure, args)
+  if run.status == "done" and not shown and run.text ~= "" then
+    console.out(visible.text(run.text):gsub("\n$", "") .. "\n")
+  elseif run.status == "step_limit" then
+    console.err("sandbox: the agent reached its step limit; raise it with --max-steps\n")
+  elseif run.status == "waiting" then
+    print_waiting(run, args)
+  elseif run.status ~= "done" then
+    console.err(("sandbox: %s\n"):format(visible.line(run.reason or run.status)))
+  end
+  if failure then console.err(("sandbox: %s\n"):format(visible.text(failure.message))) end
+end
+
+---@return true?, sandbox.Error?
+local function equip(config, args, box)
+  local middleware, err = oversight.middleware(args, box)
+  if not middleware then return nil, err end
+  if args.store then
+    table.insert(middleware, 1, require("sandbox.cli.remembered").middleware(args, config.model))
+  end
+  -- Each call opens a new sandbox. What was approved for one workspace must not run in another.
+  box.identity = box.identity or box:info().workspace
+  config.backend, config.store, config.middleware = box, args.store, middleware
+  return true
+end
+
+---@param config sandbox.AgentOptions As the flags give it.
+---@param args table
+---@param start fun(agent: sandbox.Agent, given: sandbox.RunOptions): sandbox.Run?, sandbox.Error?
+---@return integer?, sandbox.Error?, integer?
+function job.run(config, args, start)
+  local box <close>, unopened = flags.open(args)
+  if not box then return nil, unopened, exit.NO_SANDBOX end
+  local equipped, refused = equip(config, args, box)
+  if not equipped then return nil, refused end
+  local uploaded, unsent = transfer.upload(box, args)
+  if not uploaded then return nil, unsent end
+
+  local run, err, shown = work(config, args, start)
+  -- What an unfinished run has made is still worth having, and the sandbox is about to go.
+  local failure = not (run and run.status == "cancelled")
+      and select(2, transfer.download(box, args))
+    or nil
+  if not run then return nil, err end
+  if args.json then
+    print_json(run, config.model, failure, args.store)
+  else
+    print_text(run, shown, failure, args)
+  end
+  if failure and run.status == "done" then return exit.FAILED end
+  return EXIT_CODES[run.status] or exit.UNFINISHED
+end
+
+return job

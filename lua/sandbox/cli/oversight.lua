@@ -1,0 +1,80 @@
+-- Internal: the flags for policies, approval and audit, and the middleware they stand for.
+local console = require "sandbox.cli.console"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local flags = require "sandbox.cli.flags"
+local options = require "sandbox.options"
+
+local oversight = {}
+
+---@param parser table An argparse command.
+function oversight.declare(parser)
+  local add = flags.adder(parser)
+  parser:group(
+    "Oversight",
+    add("--policy", "FILE", "Apply the middleware that a Lua file returns."):count("*"),
+    add("--approve", "TOOL", "Ask before each call of this tool, or of all."):count("*"),
+    add("--approval-timeout", "SECONDS", "Reject such a call after this long."):convert(
+      flags.to_seconds
+    ),
+    parser:flag("--no-prompt", "Leave questions waiting, even on a terminal."),
+    add("--audit", "FILE", "Add to an audit trail; it may be the store.")
+  )
+end
+
+-- A misspelt name would leave the real tool unguarded. A policy may add tools of its own, though.
+local function approval(args, box)
+  local known, tools = { all = true }, {}
+  for _, tool in ipairs(require("sandbox.agent.tools").new({}, box).offered) do
+    known[tool.name] = true
+  end
+  for _, name in ipairs(args.approve) do
+    if not (known[name] or args.policy[1]) then
+      local nearest = options.nearest(name, known)
+      return nil, errors.new("usage", "--approve %s: no such tool; did you mean %s?", name, nearest)
+    end
+    tools[name] = true
+  end
+  local new = require "sandbox.middleware.approval"
+  if not tools.all then return new { tools = tools, timeout = args.approval_timeout } end
+  return {
+    tool = function(call, proceed)
+      local one = new { tools = { [call.name] = true }, timeout = args.approval_timeout }
+      return one.tool(call, proceed)
+    end,
+  }
+end
+
+---Policies come first, so that nobody is asked about a call that they deny.
+---@param args table
+---@param box sandbox.Box
+---@return sandbox.Middleware[]?, sandbox.Error?
+function oversight.middleware(args, box)
+  local list = {}
+  for i, path in ipairs(args.policy) do
+    list[i] = require "sandbox.middleware.policy" { path = path }
+    local ok, err = list[i].check(box)
+    if not ok then return nil, err end
+  end
+  if args.approve[1] then
+    local asker, err = approval(args, box)
+    if not asker then return nil, err end
+    list[#list + 1] = asker
+  end
+  if args.audit == "" then return nil, errors.new("usage", "--audit takes the path of a file") end
+  list[#list + 1] = args.audit and require "sandbox.middleware.audit" { path = args.audit }
+  return list
+end
+
+---The terminal prompt, if a person is there to answer it.
+---@param args table
+---@return (fun(pending: sandbox.Pending): sandbox.Decision?)?
+function oversight.prompt(args)
+  if args.no_prompt or args.json or not console.is_terminal(console.STDIN) then return nil end
+  local tty = core.tty_open()
+  if not tty then return nil end
+  tty:close()
+  return require "sandbox.approval_prompt" { by = args.by }
+end
+
+return oversight

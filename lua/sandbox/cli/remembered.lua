@@ -1,0 +1,116 @@
+-- Internal: keeps a run's flags with its thread, so that `sandbox resume` goes on in the same place
+-- and under the same policies.
+local Store = require "sandbox.agent.threads.sqlite"
+local errors = require "sandbox.errors"
+local host_paths = require "sandbox.providers.host_paths"
+local values = require "sandbox.agent.values"
+
+local remembered = {}
+
+local KEY = "cli.v1"
+local PLAIN = {
+  "provider",
+  "deny",
+  "read_only",
+  "shell",
+  "base_url",
+  "api_key_env",
+  "max_tokens",
+  "context_window",
+  "max_steps",
+  "approve",
+}
+local PATHS = { "workspace", "state_dir", "policy", "audit" }
+local TIMES = { "timeout", "approval_timeout" }
+
+local function snapshot(args, model, context)
+  local saved = { env = {}, mount = values.copy(args.mount) }
+  for _, name in ipairs(PLAIN) do
+    saved[name] = args[name]
+  end
+  for _, name in ipairs(PATHS) do
+    saved[name] = args[name] and values.copy(args[name], host_paths.fixed)
+  end
+  for _, name in ipairs(TIMES) do
+    saved[name] = args[name] == math.huge and "none" or args[name]
+  end
+  for _, mount in ipairs(saved.mount) do
+    mount.source = host_paths.fixed(mount.source)
+  end
+  -- A variable's value may be a secret, so only its name is kept.
+  for i, variable in ipairs(args.env) do
+    saved.env[i] = { name = variable.name, passed_on = os.getenv(variable.name) == variable.value }
+  end
+  local name = model.provider == "replay" and host_paths.fixed(model.name) or model.name
+  saved.model, saved.system =
+    model.provider .. ":" .. name, args.system and context.filter(args.system)
+  return saved
+end
+
+---@param args table
+---@param model { provider: string, name: string }
+---@return sandbox.Middleware
+function remembered.middleware(args, model)
+  local function remember(work, proceed)
+    local context = work.context
+    if not context.run[KEY] then
+      context.run[KEY] = assert(context.state:set(KEY, snapshot(args, model, context)))
+    end
+    return proceed(work)
+  end
+  return { model = remember, tool = remember }
+end
+
+---@param path string A thread store.
+---@param thread string
+---@return table? flags Nil, with no error, if the command has not run this thread.
+---@return sandbox.Error?
+function remembered.read(path, thread)
+  local store = Store.new(path)
+  local saved, err = store:state(thread):get(KEY)
+  store:close()
+  return saved, err
+end
+
+local function restore_env(args, names)
+  local given = {}
+  for _, variable in ipairs(args.env) do
+    given[variable.name] = true
+  end
+  for _, variable in ipairs(names) do
+    local name = variable.name
+    local value = variable.passed_on and os.getenv(name)
+    if not (given[name] or value) then
+      return nil,
+        errors.new(
+          "usage",
+          "the run had %s, and values are not kept; pass --env %s=VALUE",
+          name,
+          name
+        )
+    end
+    if not given[name] then table.insert(args.env, { name = name, value = value }) end
+  end
+  return true
+end
+
+---Fills in the flags that were not given again.
+---@param args table
+---@param saved table
+---@return true?, sandbox.Error?
+function remembered.restore(args, saved)
+  for _, name in ipairs(TIMES) do
+    if saved[name] == "none" then saved[name] = math.huge end
+  end
+  -- These describe the old model's server, which must not get another's requests.
+  if args.model and args.model:match("^[^:]*") ~= saved.model:match("^[^:]*") then
+    saved.base_url, saved.api_key_env = nil, nil
+  end
+  for name, value in pairs(saved) do
+    local absent = args[name] == nil or type(args[name]) == "table" and not args[name][1]
+    if absent and name ~= "env" then args[name] = value end
+  end
+  return restore_env(args, saved.env)
+end
+
+return remembered

@@ -1,0 +1,86 @@
+local cli = require "spec.support.cli"
+local host = require "spec.support.host"
+local json = require "sandbox.json"
+
+local MARKUP = [[</pre><script>document.title="ran"</script><img src=x onerror=alert(1)>&amp;]]
+
+local function recorded(flags)
+  local dir = host.directory {
+    ["work/page"] = MARKUP .. "\27[2J\u{202E}\n",
+    ["r.jsonl"] = cli.replay { "cat page # <b>", "seq 30", { content = "<i>Done</i>" } },
+  }
+  local line =
+    "sandbox run --model replay:r.jsonl --workspace work --store s.db --thread '<t>' %s go"
+  assert.equal(0, cli.run(dir, line:format(flags)).code)
+  return dir
+end
+
+describe("sandbox trace", function()
+  for source, flags in pairs { audit = "--audit s.db", store = "" } do
+    it("prints a thread from the " .. source .. ", with control characters spelt out", function()
+      local dir <close> = recorded(flags)
+      local out = cli.run(dir, "sandbox trace '<t>' --store s.db").out
+      for _, part in ipairs {
+        ": done",
+        "execute cat page",
+        "\\x1b[2J\\u{202e}",
+        "[21 more lines",
+        "| <i>Done",
+      } do
+        cli.has(out, part)
+      end
+      cli.has(cli.run(dir, "sandbox trace '<t>' --store s.db --full").out, "| 30\n")
+      local trace = json.decode(cli.run(dir, "sandbox trace '<t>' --store s.db --json").out)
+      assert.same({ source, "finish" }, { trace.source, trace.records[#trace.records].type })
+    end)
+  end
+
+  it("names what is missing, and creates and overwrites nothing", function()
+    local dir <close> = recorded("")
+    for line, cause in pairs {
+      ["t --store none.db"] = "there is no thread store none.db",
+      ["t --store s.db"] = "holds nothing of a thread t",
+      ["t --store r.jsonl"] = "not a database",
+      ["'<t>' --store s.db --html s.db"] = "would overwrite the store",
+      ["'<t>' --store s.db --html no/t.html"] = "cannot write the page",
+      ["'<t>' --store s.db --otlp env"] = "only an audit trail keeps",
+    } do
+      local result = cli.run(dir, "sandbox trace " .. line)
+      cli.has(result.err, cause)
+      assert.not_equal(0, result.code)
+    end
+    assert.is_nil(host.read(dir / "none.db"))
+  end)
+
+  it("writes a page in which Chromium takes a sandbox's markup as text", function()
+    if select(2, host.run("command -v chromium")) ~= 0 then
+      return pending("chromium is not installed")
+    end
+    local dir <close> = recorded("--audit s.db")
+    local dom = cli.run(
+      dir,
+      [[sandbox trace '<t>' --store s.db --html t.html &&
+      timeout 100 chromium --headless --disable-gpu --disable-quic --no-first-run --disable-sync \
+        --disable-background-networking --disable-component-update --user-data-dir="$PWD/profile" \
+        $([ "$(id -u)" = 0 ] && echo --no-sandbox) --dump-dom "file://$PWD/t.html"]]
+    ).out
+    local elements = {}
+    for name in dom:gmatch("<(%w+)") do
+      elements[name] = true
+    end
+    for name in
+      ("html head meta style title body h1 h2 p details summary span i div pre"):gmatch("%S+")
+    do
+      assert.is_true(elements[name], name)
+      elements[name] = nil
+    end
+    assert.same({}, elements)
+    cli.has(dom, "<title>Thread &lt;t&gt;</title>")
+    cli.has(
+      dom,
+      MARKUP:gsub("[&<>]", { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;" })
+        .. "\\x1b[2J\\u{202e}"
+    )
+    cli.has(dom, "&lt;i&gt;Done")
+  end)
+end)
