@@ -96,8 +96,7 @@ end
 function HostFile.save(real, content)
   local file <close>, err = HostFile.open(real)
   if not file then return nil, err end
-  local synced, failure = file:run("sync", content)
-  if not synced then return nil, failure end
+  file:start("sync", content)
   return file:commit()
 end
 
