@@ -38,7 +38,7 @@ function Dialogue:take_turn()
     self:wait(scheduler.wait, freed)
   end
   self.has_turn = not self.ended
-  in_use = in_use or self.has_turn
+  if self.has_turn then in_use = true end
 end
 
 function Dialogue:__close()

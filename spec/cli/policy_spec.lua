@@ -69,6 +69,14 @@ describe("sandbox policy test", function()
     it("lists " .. expected, function() assert.equal(expected, changes(source)) end)
   end
 
+  it("takes only the last thread of an id that was forgotten and used again", function()
+    host.write(dir / "again.jsonl", cli.replay { "true", { content = "Done." } })
+    local run = "sandbox run --model replay:again.jsonl --store s.db --audit s.db --thread u go; "
+    cli.run(dir, run .. "sandbox threads forget u --store s.db; " .. run)
+    local result = cli.run(dir, "sandbox policy test old.lua u --store s.db")
+    assert.equal("0 of 1 calls would change\n", result.out)
+  end)
+
   it("prints the changes, and fails on a broken policy or one from the workspace", function()
     host.write(dir / "new.lua", "return {}")
     local out = cli.run(dir, "sandbox policy test new.lua t --store s.db").out

@@ -85,7 +85,8 @@ end
 function recorded.read(path, thread)
   local parts, err = recorded.parts(path)
   if not parts then return nil, err end
-  local source, records = "audit", {}
+  local source = "audit"
+  local records = {} ---@type sandbox.audit.Record[]?
   if parts.audit then
     records, err = from_trail(path, thread)
   end

@@ -29,8 +29,13 @@ end
 -- A turn is a prompt and the replies to it.
 local function script(records)
   local turns, calls, questions, cwd = {}, {}, {}, nil
+  local step = 0
   for _, record in ipairs(records) do
     local kind, data = record.type, record.data
+    -- The steps start over if the thread was forgotten and its id used again.
+    if record.step < step or (kind == "prompt" and record.step == step and record.at) then
+      turns, calls, step = {}, {}, 0
+    end
     if kind == "prompt" or (kind == "reply" and not turns[1]) then
       turns[#turns + 1] = { prompt = kind == "prompt" and data.content or "", calls = {} }
     end
@@ -39,6 +44,7 @@ local function script(records)
       cwd = data.cwd
     elseif kind == "reply" then
       local reply = { content = data.message.content, tool_calls = data.message.tool_calls }
+      step = record.step
       turn[#turn + 1] = { reply = reply, usage = data.usage, step = record.step }
       for _, made in ipairs(reply.tool_calls or {}) do
         calls[made.id] = { made = made, step = record.step }
@@ -139,7 +145,8 @@ end
 ---@return { calls: integer, changes: sandbox.policy.Change[] }?, sandbox.Error?
 function rehearse.run(thread, records, layers, cwd)
   local turns, calls, recorded_cwd = script(records)
-  local box <close>, turn = stage(cwd or recorded_cwd or "/workspace"), nil
+  local box <close> = stage(cwd or recorded_cwd or "/workspace")
+  local turn ---@type table
   local first, last = bookends(calls)
   local middleware = table.move(layers, 1, #layers, 2, { first })
   middleware[#middleware + 1] = last

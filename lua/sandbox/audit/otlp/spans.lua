@@ -8,7 +8,7 @@ local spans = {}
 local INTERNAL, CLIENT, ERROR = 1, 3, 2
 local MAX_TEXT, MAX_EVENTS = 100000, 1000
 
----@param given table<string, string|integer>
+---@param given table<string, string|integer|nil>
 ---@return table[]
 function spans.attributes(given)
   local list = json.array()
