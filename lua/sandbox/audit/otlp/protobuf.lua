@@ -12,8 +12,8 @@ end
 
 -- Each gives the wire type and the bytes.
 local function text(value) return 2, varint(#value) .. value end
-local function integer(value) return 0, varint(math.tointeger(value + 0)) end
-local function time(value) return 1, ("<i8"):pack(tonumber(value)) end
+local function integer(value) return 0, varint(tonumber(value)) end
+local function time(value) return 1, ("<i8"):pack(value) end
 local function hex(value)
   return text((value:gsub("..", function(pair) return string.char(tonumber(pair, 16)) end)))
 end
