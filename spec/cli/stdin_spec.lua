@@ -28,5 +28,16 @@ describe("execute with a function as stdin", function()
       function() box:execute("sleep 60", { stdin = stdin }) end,
       "no input today"
     )
+    assert.equal("alive\n", assert(box:execute("echo alive")).output)
+  end)
+
+  it("raises on a piece that is not a string, and keeps the sandbox", function()
+    local box <close> = assert(sandbox.open())
+    local function stdin() return {} end
+    assert.error_matches(
+      function() box:execute("cat", { stdin = stdin }) end,
+      "a piece of stdin must be a string"
+    )
+    assert.equal("running", box:info().status)
   end)
 end)

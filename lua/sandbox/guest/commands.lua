@@ -2,6 +2,7 @@
 local Task = require "sandbox.runtime.task"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
+local options = require "sandbox.options"
 local scheduler = require "sandbox.runtime.scheduler"
 
 local commands = {}
@@ -40,25 +41,22 @@ end
 
 -- In a task of its own, since a command may print before it has read everything.
 local function feed(request, source)
-  local feeder = Task.spawn(function()
+  local feeder = {}
+  local task = Task.spawn(function()
     local _ <close> = scheduler.operation()
     local ok, fault = pcall(function()
       for chunk in source do
+        options.argument("box:execute", "a piece of stdin", chunk, "string")
         scheduler.breathe()
         if scheduler.cancelled() or not request:write(chunk) then return end
       end
       if not scheduler.cancelled() then request:queue("", true) end
     end)
     if ok then return end
+    feeder.fault = { fault }
     request:cancel()
-    error(fault, 0)
   end)
-  return setmetatable({}, {
-    __close = function()
-      if feeder:done() then feeder:wait() end
-      feeder:cancel()
-    end,
-  })
+  return setmetatable(feeder, { __close = function() task:cancel() end })
 end
 
 local function read_shielded(request)
@@ -81,7 +79,7 @@ end
 ---@return sandbox.Ending?, sandbox.Error?
 function commands.execute(guest, job, output)
   local request <close> = start(guest, job)
-  local _ <close> = type(job.stdin) == "function" and feed(request, job.stdin)
+  local feeder <close> = type(job.stdin) == "function" and feed(request, job.stdin)
   while true do
     local chunk, err = request:read()
     if err and err.code == "cancelled" then wind_down(request, output) end
@@ -95,6 +93,7 @@ function commands.execute(guest, job, output)
     local window = output:bare_window()
     if window then request:divert(window) end
   end
+  if feeder and feeder.fault then error(feeder.fault[1], 0) end
   local reply, err = request:reply("<i8i8")
   if not reply then return nil, err end
   local ending, code = reply[1], reply[2]
