@@ -174,6 +174,15 @@ describe("open", function()
     assert.equal("unsupported", (failure { provider = "local_shell", paths = { deny = {} } }))
   end)
 
+  it("refuses a shell or a variable that would change what is run", function()
+    for _, shell in ipairs { "", "sh", "/bin/sh\0script" } do
+      assert.equal("invalid_argument", (failure { shell = shell }))
+    end
+    local box <close> = assert(sandbox.open())
+    local _, err = box:execute("true", { env = { _C = "touch other" } })
+    assert.equal("invalid_argument", err.code)
+  end)
+
   it("uses the shell that is given", function()
     local box <close> = assert(sandbox.open { shell = "/bin/sh" })
     assert.equal("/bin/sh\n", box:execute("echo $0").output)

@@ -78,6 +78,9 @@ end
 ---@param output sandbox.Output
 ---@return sandbox.Ending?, sandbox.Error?
 function commands.execute(guest, job, output)
+  if job.env._C or job.env._c then
+    return nil, errors.new("invalid_argument", "_C and _c carry the command; rename the variable")
+  end
   local request <close> = start(guest, job)
   local feeder <close> = type(job.stdin) == "function" and feed(request, job.stdin)
   while true do

@@ -10,6 +10,9 @@ local provider = {}
 local function registry() return require "sandbox.resident.registry" end
 
 local function prepare(kind, config)
+  if config.shell and not config.shell:find("^/[^\0]+$") then
+    return nil, errors.new("invalid_argument", "the shell must be an absolute path, like /bin/sh")
+  end
   local err
   if config.workspace then
     config.workspace, err = host_paths.directory(config.workspace, "the workspace")
