@@ -1,7 +1,7 @@
 -- Internal: a file of the host as a reader or a writer, served by a worker thread.
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
-local host_paths = require "sandbox.providers.host_paths"
+local links = require "sandbox.box.links"
 local path = require "sandbox.box.path"
 local scheduler = require "sandbox.runtime.scheduler"
 local worker = require "sandbox.runtime.worker"
@@ -13,8 +13,6 @@ local worker = require "sandbox.runtime.worker"
 local HostFile = {}
 HostFile.__index = HostFile
 
-local MAX_LINKS = 40
-
 ---Follows the links that the sandbox cannot have made. The worker then follows none at all, so one
 ---that is planted after this look is refused too.
 ---@param box sandbox.Box
@@ -23,15 +21,11 @@ local MAX_LINKS = 40
 function HostFile.locate(box, given)
   local valid, invalid = path.resolve("/", given)
   if not valid then return nil, invalid end
-  local real, steps = nil, 0
-  local planted = host_paths.touches(given, function(place)
-    real, steps = place, steps + 1
-    return core.readlink(place) ~= nil and box:can_write(path.parent(place))
-  end)
+  local real, planted = links.follow(given, function(place) return box:can_write(place) end)
   if planted then
     local message = "cannot use the host file %s: the sandbox may have made the link %s"
     return nil, errors.new("permission_denied", message, given, real)
-  elseif steps > MAX_LINKS then
+  elseif not real then
     return nil, errors.new("invalid_path", "cannot use the host file %s: its links loop", given)
   end
   return real

@@ -4,6 +4,7 @@ local errors = require "sandbox.errors"
 local execute = require "sandbox.box.execute"
 local files = require "sandbox.box.files"
 local life = require "sandbox.box.life"
+local options = require "sandbox.options"
 local scheduler = require "sandbox.runtime.scheduler"
 local search = require "sandbox.box.search"
 local transfer = require "sandbox.box.transfer"
@@ -113,7 +114,10 @@ end
 ---Whether the sandbox could change what the host finds at this path.
 ---@param host_path string
 ---@return boolean
-function Box:can_write(host_path) return self.driver:can_write(host_path) end
+function Box:can_write(host_path)
+  options.argument("box:can_write", "the path", host_path, "string")
+  return self.driver:can_write(host_path)
+end
 
 function Box:__close() self.gone = self.gone or self.driver:close(closed()) end
 

@@ -5,8 +5,6 @@ local path = require "sandbox.box.path"
 
 local host_paths = {}
 
-local MAX_LINKS = 40
-
 ---A path as the operator gave it, made absolute. Links in it are not resolved.
 ---@param given string
 ---@return string?, sandbox.Error?
@@ -41,27 +39,6 @@ function host_paths.directory(given, role)
     return nil, errors.new("not_a_directory", "cannot use %s: %s is not a directory", role, given)
   end
   return real, err
-end
-
----Whether `test` holds for where a path leads, or for any link that it passes on the way.
----@param given string It need not exist.
----@param test fun(real: string): boolean
----@return boolean
-function host_paths.touches(given, test)
-  local at, rest, links = given:find("^/") and "/" or core.realpath(".") or "/", given, 0
-  while rest:find("[^/]") and links < MAX_LINKS do
-    local name
-    name, rest = rest:match("([^/]+)(.*)")
-    local place = path.resolve(at, name) or at
-    local target = core.readlink(place)
-    if target and test(place) then return true end
-    if target then
-      at, rest, links = target:find("^/") and "/" or at, target .. rest, links + 1
-    else
-      at = place
-    end
-  end
-  return test(at)
 end
 
 local function absolute_variable(name)

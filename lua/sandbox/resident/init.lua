@@ -6,7 +6,7 @@ local Future = require "sandbox.runtime.future"
 local Keeper = require "sandbox.resident.keeper"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
-local host_paths = require "sandbox.providers.host_paths"
+local links = require "sandbox.box.links"
 local operations = require "sandbox.guest"
 local path = require "sandbox.box.path"
 local scheduler = require "sandbox.runtime.scheduler"
@@ -174,10 +174,7 @@ end
 function Resident:can_write(host_path)
   if self.kind.can_write then return self.kind.can_write(self, host_path) end
   -- With no isolation a command can write anywhere. The workspace is where it does so by accident.
-  return host_paths.touches(
-    host_path,
-    function(real) return path.below(self.workspace, real) ~= nil end
-  )
+  return links.touches(host_path, function(real) return path.below(self.workspace, real) ~= nil end)
 end
 
 function Resident:info()

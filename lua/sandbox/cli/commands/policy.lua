@@ -3,6 +3,7 @@ local console = require "sandbox.cli.console"
 local exit = require "sandbox.cli.exit"
 local flags = require "sandbox.cli.flags"
 local host_paths = require "sandbox.providers.host_paths"
+local links = require "sandbox.box.links"
 local json = require "sandbox.json"
 local path = require "sandbox.box.path"
 local store = require "sandbox.cli.store"
@@ -27,7 +28,7 @@ local function could_write(file, args)
   for _, mount in ipairs(saved and saved.mount or {}) do
     places[#places + 1] = mount.writable and mount.source or nil
   end
-  return host_paths.touches(file, function(real)
+  return links.touches(file, function(real)
     for _, place in ipairs(places) do
       if path.below(host_paths.real(place, "") or place, real) then return true end
     end

@@ -2,6 +2,7 @@
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local host_paths = require "sandbox.providers.host_paths"
+local links = require "sandbox.box.links"
 local loader = require "sandbox.loader"
 local path = require "sandbox.box.path"
 local system = require "sandbox.providers.bubblewrap.system"
@@ -214,7 +215,7 @@ end
 ---@param host_path string
 ---@return boolean
 function view.can_write(places, host_path)
-  return host_paths.touches(host_path, function(real)
+  return links.touches(host_path, function(real)
     for _, place in ipairs(places) do
       local rest = place.kind == "write" and path.below(place.source, real)
       if rest and showing(places, path.join(place.target, rest)) == place then return true end
