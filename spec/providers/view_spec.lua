@@ -72,11 +72,14 @@ describe("paths", function()
   it("hide files and directories from commands, by every name", function()
     local dir <close> =
       host.directory { [".env"] = "secret", ["a/keys/k"] = "secret", real = "secret" }
-    host.run("ln -s real %s", dir / "link")
+    host.run("cd %s; ln -s real link; mkdir fixed; ln -s ../real fixed/link", dir.path)
     local box <close> = assert(sandbox.open {
       workspace = dir.path,
       mounts = { { source = dir / "a", target = "/alias" } },
-      paths = { deny = { ".env", "/workspace/a/keys", "a/keys/k", "link", "/bin/id" } },
+      paths = {
+        deny = { ".env", "/workspace/a/keys", "a/keys/k", "fixed/link", "/bin/id" },
+        read_only = { "fixed" },
+      },
     })
     local attempts =
       "chmod 777 .env a/keys; mv .env e; ln .env h; cat .env e h a/keys/k /alias/keys/k real link"
@@ -115,9 +118,38 @@ describe("paths", function()
   it("never bring in what a planted link points to", function()
     local dir <close> = host.directory { ["outside/key"] = "secret", ["work/.git/config"] = "" }
     host.run("cd %s; ln -s ../outside vendor; ln -s ../../outside .git/hooks", dir / "work")
-    local box <close> =
-      assert(sandbox.open { workspace = dir / "work", paths = { read_only = { "vendor" } } })
+    local box <close> = assert(sandbox.open { workspace = dir / "work" })
     assert.is_false(succeeds(box, "cat vendor/key || cat .git/hooks/key"))
+  end)
+end)
+
+describe("a link that the sandbox can change", function()
+  it("is refused on the way to a protected path, the state or a mount's ends", function()
+    local dir <close> = host.directory { ["work/real/key"] = "secret", ["tools/t"] = "" }
+    host.run("ln -s real %s", dir / "work/link")
+    for _, config in ipairs {
+      { paths = { deny = { "link" } } },
+      { paths = { deny = { "link/key" } } },
+      { paths = { read_only = { dir / "work/link" } } },
+      { mounts = { { source = dir / "work/link", target = "/data" } } },
+      { mounts = { { source = dir / "tools", target = "link" } } },
+      { mounts = { { source = dir / "tools", target = "link/tools" } } },
+      { state_dir = dir / "work/link/state" },
+    } do
+      config.workspace = dir / "work"
+      local code, message = failure(config)
+      assert.equal("permission_denied", code)
+      assert.matches("can change the link " .. dir / "work/link", message, 1, true)
+    end
+  end)
+
+  it("keeps a sandbox from starting again, once it lies above a mount's target", function()
+    local dir <close> = host.directory { t = "" }
+    local mounts = { { source = dir.path, target = "/home/agent/cache/tools" } }
+    local box <close> = assert(sandbox.open { mounts = mounts })
+    assert.is_true(succeeds(box, "cd; mv cache old && ln -s old cache"))
+    assert(box:stop())
+    assert.equal("permission_denied", select(2, box:start()).code)
   end)
 end)
 

@@ -34,13 +34,33 @@ local function showing(places, target)
   return found, found_rest
 end
 
+---A link cannot be held in place by a mount. One that this sandbox or an earlier one could have
+---changed must not decide what the next start shows, hides or creates on the host.
+local function refuse_link(action, given, host_path, can_write)
+  local link, planted = links.follow(host_path, can_write)
+  if not planted then return nil end
+  local message = "cannot %s %s: the sandbox can change the link %s; give the path that it leads to"
+  return errors.new("permission_denied", message, action, given, link)
+end
+
+local function in_writable_source(config, directory)
+  if config.workspace and path.below(config.workspace, directory) then return true end
+  for _, mount in ipairs(config.mounts) do
+    local source = mount.writable and host_paths.real(mount.source, "the mount")
+    if source and path.below(source, directory) then return true end
+  end
+  return false
+end
+
 ---Gives each of `config.mounts` a real source and an absolute target.
 ---@param config table
 ---@return sandbox.Error?
 function view.resolve_mounts(config)
+  local function can_write(directory) return in_writable_source(config, directory) end
   for _, mount in ipairs(config.mounts or {}) do
     local source, err = host_paths.real(mount.source, "the mount")
-    if not source then return err end
+    err = err or refuse_link("mount", mount.source, mount.source, can_write)
+    if err then return err end
     local target, invalid =
       path.resolve(view.WORKSPACE, mount.target or host_paths.absolute(mount.source) or "")
     if not target then return invalid end
@@ -187,6 +207,29 @@ local function merge(mounts, rules)
   return places
 end
 
+local function check_links(box, mounts, places)
+  local function can_write(directory) return view.can_write(places, directory) end
+  local function check(action, target, above)
+    local mount = showing(mounts, above)
+    local host_path = mount and mount.source .. path.below(mount.target, target)
+    return host_path and refuse_link(action, target, host_path, can_write)
+  end
+  local state = box.config.state_dir
+  local err = state and refuse_link("keep state in", state, state, can_write)
+  for _, mount in ipairs(box.config.mounts or {}) do
+    err = err or check("mount at", mount.target, path.parent(mount.target))
+  end
+  for _, list in pairs(box.config.paths or {}) do
+    for _, given in ipairs(list) do
+      local target = assert(path.resolve(view.WORKSPACE, given))
+      err = err
+        or check("protect", target, target)
+        or given:find("^/") and refuse_link("protect", given, given, can_write)
+    end
+  end
+  return err
+end
+
 ---@param box { config: table, state: string, directory: string, workspace: string }
 ---@return sandbox.Place[]?, sandbox.Error?
 function view.plan(box)
@@ -207,7 +250,10 @@ function view.plan(box)
     end
   end
   restrict_by_default(mounts, rules, box)
-  return merge(mounts, rules)
+  local places = merge(mounts, rules)
+  err = check_links(box, mounts, places)
+  if err then return nil, err end
+  return places
 end
 
 ---Whether a sandbox with these places could change what the host finds at a path.
