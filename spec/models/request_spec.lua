@@ -82,3 +82,19 @@ describe("a schema written in Lua", function()
     assert.is_nil(given.type)
   end)
 end)
+
+describe("a tool name that a model made up", function()
+  it("goes back in a form that the APIs accept", function()
+    for given, sent in pairs {
+      ["multi_tool_use.parallel"] = "multi_tool_use_parallel",
+      [("x"):rep(300)] = ("x"):rep(64),
+      [""] = "unnamed",
+    } do
+      local calls = { { id = "a", name = given, args = {} } }
+      local request = { messages = { { role = "assistant", tool_calls = calls } } }
+      local config = { params = {} }
+      assert.equal(sent, openai.body(config, request).messages[1].tool_calls[1]["function"].name)
+      assert.equal(sent, anthropic.body(config, request).messages[1].content[1].name)
+    end
+  end)
+end)

@@ -15,6 +15,13 @@ function shape.count(value)
   return type(value) == "number" and value >= 0 and math.tointeger(value) or nil
 end
 
+---A tool's name as the APIs accept it. They would refuse the whole thread for a made-up one.
+---@param name string
+---@return string
+function shape.tool_name(name)
+  return name == "" and "unnamed" or (name:sub(1, 64):gsub("[^0-9A-Za-z_-]", "_"))
+end
+
 ---Appends the value if it is text.
 ---@param pieces string[]
 ---@param value any

@@ -30,8 +30,9 @@ local function safe_id(id)
 end
 
 local function tool_use(call)
-  return call
-    and { type = "tool_use", id = safe_id(call.id), name = call.name, input = call.args or {} }
+  if not call then return nil end
+  local name = shape.tool_name(call.name)
+  return { type = "tool_use", id = safe_id(call.id), name = name, input = call.args or {} }
 end
 
 -- Thinking goes back unchanged and in its place. The text and the calls come from the message,

@@ -28,7 +28,7 @@ local function to_wire(message)
     wire.tool_calls[i] = {
       id = call.id,
       type = "function",
-      ["function"] = { name = call.name, arguments = json.encode(call.args or {}) },
+      ["function"] = { name = shape.tool_name(call.name), arguments = json.encode(call.args or {}) },
       extra_content = shape.table(shape.table(kept.calls)[i]).extra_content,
     }
   end
