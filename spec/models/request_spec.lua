@@ -98,3 +98,11 @@ describe("a tool name that a model made up", function()
     end
   end)
 end)
+
+describe("a count of tokens from a server", function()
+  it("is ignored if it is large enough to make a total negative", function()
+    local reader = openai.reader()
+    reader:event { usage = { prompt_tokens = math.maxinteger, completion_tokens = 7 } }
+    assert.same({ input_tokens = 0, output_tokens = 7, cached_tokens = 0 }, reader:finish().usage)
+  end)
+end)

@@ -1,6 +1,8 @@
 -- Internal: reads fields of a server's JSON, where anything may be null or of the wrong type.
 local shape = {}
 
+local MAX_COUNT = 1 << 32 -- so that no sum of counts wraps round
+
 ---@param value any
 ---@return table
 function shape.table(value) return type(value) == "table" and value or {} end
@@ -12,7 +14,8 @@ function shape.text(value) return type(value) == "string" and value ~= "" and va
 ---@param value any
 ---@return integer?
 function shape.count(value)
-  return type(value) == "number" and value >= 0 and math.tointeger(value) or nil
+  return type(value) == "number" and value >= 0 and value <= MAX_COUNT and math.tointeger(value)
+    or nil
 end
 
 ---A tool's name as the APIs accept it. They would refuse the whole thread for a made-up one.
