@@ -1,6 +1,7 @@
 -- Internal: turns what came out of the middleware into the text that the model reads.
 local json = require "sandbox.json"
 local result = require "sandbox.agent.result"
+local scheduler = require "sandbox.runtime.scheduler"
 local text = require "sandbox.agent.text"
 
 local PREVIEW_LINES = 5
@@ -16,6 +17,7 @@ local function preview(content)
     starts[#starts + 1] = at
     if #last > PREVIEW_LINES then table.remove(last, 1) end
     at = ending + 1
+    if count % 256 == 0 then scheduler.breathe() end
   end
   local lines = {}
   for i, start in ipairs(table.move(last, 1, #last, #first + 1, first)) do

@@ -1,5 +1,6 @@
 -- Internal: the read_file tool, which shows a page of a file with line numbers.
 local core = require "sandbox.core"
+local scheduler = require "sandbox.runtime.scheduler"
 local text = require "sandbox.agent.text"
 
 local ROW = 5000
@@ -32,6 +33,7 @@ local function layout(content, offset)
       rows[#rows + 1], line = row, line:sub(#row + 1)
     end
     lines, at = lines + 1, ending + 1
+    if lines % 64 == 0 then scheduler.breathe() end
   end
   return labels, rows, lines, cut
 end
@@ -43,6 +45,7 @@ local function numbered(labels, rows)
   end
   for i, label in ipairs(labels) do
     rows[i] = (" "):rep(width - #label) .. label .. "  " .. rows[i]
+    if i % 256 == 0 then scheduler.breathe() end
   end
   return table.concat(rows, "\n")
 end
