@@ -31,6 +31,7 @@ MODULES := $(OUT)/core.so $(OUT)/core/http.so $(OUT)/core/sqlite.so
 MODULES += $(OUT)/core/terminal.so
 MODULES += $(OUT)/core/scanner.so $(OUT)/core/hmac.so
 PROGRAMS := $(OUT)/sandbox-guest $(OUT)/sandbox-keeper
+PROGRAMS += $(OUT)/sandbox-archive
 
 build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
 
@@ -65,6 +66,9 @@ $(OUT)/core/hmac.so: LIBS = -lcrypto
 $(OUT)/sandbox-guest: $(call objects,guest)
 $(OUT)/sandbox-guest: LIBS = -lpcre2-8
 $(OUT)/sandbox-keeper: $(call objects,keeper)
+$(OUT)/sandbox-archive: $(call objects,archive)
+$(OUT)/sandbox-archive: LIBS = -larchive -lcrypto -lz
+$(OUT)/sandbox-archive: STATIC =
 
 $(BUILD)/obj/core/process.o: $(BUILD)/generated/seccomp_program.inc
 $(BUILD)/generated/seccomp_program.inc: csrc/seccomp/generate.c

@@ -44,6 +44,12 @@ function sandbox.list(query) return require("sandbox.providers.inventory").list(
 ---@return string[]? removed, sandbox.Error?
 function sandbox.gc(where) return require("sandbox.providers.inventory").gc(where) end
 
+---Lists, deletes, exports and imports snapshots. Their code loads on first use.
+---@module "sandbox.snapshots"
+sandbox.snapshots = setmetatable({}, {
+  __index = function(_, name) return require("sandbox.snapshots")[name] end,
+})
+
 ---Makes an agent.
 ---@param config sandbox.AgentOptions
 ---@return sandbox.Agent

@@ -16,12 +16,14 @@ dependencies = {
   "lua-cjson >= 2.1",
 }
 external_dependencies = {
+  ARCHIVE = { header = "archive.h", library = "archive" },
   CRYPTO = { header = "openssl/hmac.h", library = "crypto" },
   CURL = { library = "curl" }, -- Debian keeps its headers where LuaRocks does not look
   PCRE2 = { header = "pcre2.h", library = "pcre2-8" },
   SECCOMP = { header = "seccomp.h", library = "seccomp" },
   SQLITE = { header = "sqlite3.h", library = "sqlite3" },
   UV = { header = "uv.h", library = "uv" },
+  ZLIB = { header = "zlib.h", library = "z" },
 }
 build = {
   type = "make",
@@ -32,10 +34,10 @@ build = {
     BUILD = ".build/rock",
     SANITIZE = "",
     CFLAGS = "$(CFLAGS)",
-    CPPFLAGS = "-I$(CRYPTO_INCDIR) "
+    CPPFLAGS = "-I$(ARCHIVE_INCDIR) -I$(CRYPTO_INCDIR) -I$(ZLIB_INCDIR) "
       .. "-I$(PCRE2_INCDIR) -I$(SECCOMP_INCDIR) -I$(SQLITE_INCDIR) -I$(UV_INCDIR)",
     LDFLAGS = "-L$(CURL_LIBDIR) -L$(PCRE2_LIBDIR) -L$(SECCOMP_LIBDIR) -L$(SQLITE_LIBDIR) "
-      .. "-L$(CRYPTO_LIBDIR) -L$(UV_LIBDIR)",
+      .. "-L$(ARCHIVE_LIBDIR) -L$(ZLIB_LIBDIR) -L$(CRYPTO_LIBDIR) -L$(UV_LIBDIR)",
     LUA_CFLAGS = "-I$(LUA_INCDIR)",
     LUA = "$(LUA)",
     BINDIR = "$(BINDIR)",

@@ -12,6 +12,7 @@ SB_EXPORT int luaopen_sandbox_core(lua_State *L) {
   sb_text_register(L);
   sb_content_register(L);
   sb_host_file_register(L);
+  sb_links_register(L);
   sb_process_register(L);
   sb_tty_register(L);
   sb_window_register(L);

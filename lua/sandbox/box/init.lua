@@ -14,6 +14,7 @@ local transfer = require "sandbox.box.transfer"
 ---@field delete boolean
 ---@field staged_writes boolean
 ---@field named boolean
+---@field snapshots boolean
 
 ---@class sandbox.Settings
 ---@field provider string
@@ -84,6 +85,7 @@ Box.stop = operation(life.stop)
 Box.start = operation(life.start)
 Box.hold = operation(life.hold)
 Box.release = operation(life.release)
+Box.snapshot = operation(life.snapshot, "snapshots")
 
 ---@class sandbox.Info
 ---@field provider string
@@ -93,6 +95,8 @@ Box.release = operation(life.release)
 ---@field id? string
 ---@field workspace? string The working directory's path on the host.
 ---@field pid? integer The keeper's.
+---@field snapshot? string The one that it started from.
+---@field root? "writable"|"read_only" Set if its root is an image.
 ---@field created? boolean Whether this handle's `open` made the sandbox.
 ---@field name? string This and the rest are for a named sandbox; times are Unix seconds.
 ---@field labels? table<string, string>

@@ -1,4 +1,4 @@
--- Internal: box:stop, box:start, box:hold and box:release.
+-- Internal: box:stop, box:start, box:hold, box:release and box:snapshot.
 local errors = require "sandbox.errors"
 local options = require "sandbox.options"
 
@@ -40,5 +40,14 @@ function life.hold(box, key) return set_hold("box:hold", box, key, true) end
 ---@param key string
 ---@return true?, sandbox.Error?
 function life.release(box, key) return set_hold("box:release", box, key, false) end
+
+---Saves the sandbox's files for `sandbox.open { snapshot = name }`.
+---@param box sandbox.Box
+---@param name string
+---@param given? { replace: boolean?, max_size: integer?, max_files: integer? }
+---@return sandbox.SnapshotInfo?, sandbox.Error?
+function life.snapshot(box, name, given)
+  return require("sandbox.snapshots.capture")(box, name, given)
+end
 
 return life

@@ -23,6 +23,7 @@ local providers = {}
 ---@field max_output? integer Bytes kept of a command's output; 65536 by default.
 ---@field state_dir? string
 ---@field name? string Found again, or created; it outlives this process.
+---@field snapshot? string Start with the files of this snapshot.
 ---@field labels? table<string, string>
 ---@field idle_ttl? number Seconds without use, after which it is stopped.
 ---@field delete_after? number Seconds after a stop, at which it is removed.
@@ -95,6 +96,7 @@ function providers.start(provider, given, reach)
   local driver, err = (reach or provider.open)(config)
   if not driver then return nil, err end
   local supports = { execute = false, delete = false, staged_writes = false, named = false }
+  supports.snapshots = false
   for name, value in pairs(driver.supports or provider.supports) do
     supports[name] = value
   end

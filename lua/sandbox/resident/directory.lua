@@ -12,6 +12,7 @@ local Keeper = require "sandbox.resident.keeper"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local json = require "sandbox.json"
+local seed = require "sandbox.resident.seed"
 
 local directory = {}
 
@@ -108,6 +109,8 @@ end
 ---@return sandbox.Error?
 function directory.create(state, record)
   local draft, path = state .. "/scratch/" .. record.id, directory.of(state, record.name)
+  local _ <close>, unseeded = seed(state, record.provider, record.options, draft)
+  if unseeded then return nil, unseeded end
   local made, err = core.mkdir(state .. "/sandboxes")
   if made then
     made, err = core.mkdir(draft)

@@ -66,6 +66,7 @@ function Resident.new(fields)
   self.environment =
     { PATH = home .. "/.local/bin:" .. SYSTEM_PATH, HOME = home, LANG = "C.UTF-8", TERM = "dumb" }
   self.channel = Channel.ended(Resident.stopped())
+  if self.config.snapshot then require("sandbox.snapshots.origin").adopt(self) end
   return self
 end
 
@@ -84,6 +85,7 @@ end
 ---@param extend? fun(launch: sandbox.Launch)
 ---@return true?, sandbox.Error?
 function Resident:launch(extend)
+  if self.origin_failure then return nil, self.origin_failure end
   local launch, refusal = self.kind.launch(self)
   if not launch then return nil, refusal end
   launch.flags = launch.flags or {}
@@ -179,6 +181,8 @@ end
 
 function Resident:info()
   local info = { id = self.id, workspace = self.workspace, isolated = self.kind.isolated }
+  info.snapshot = self.config.snapshot
+  info.root = self.image and (self.writable_root and "writable" or "read_only")
   self.custody.info(self, info)
   return info
 end

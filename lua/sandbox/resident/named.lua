@@ -93,6 +93,7 @@ function named.describe(path, record, info)
   info.name, info.id, info.provider = record.name, record.id, record.provider
   info.created_at, info.labels = record.created_at, options.labels or {}
   info.workspace = options.workspace or path .. "/workspace"
+  info.snapshot = options.snapshot
   info.idle_ttl, info.delete_after = options.idle_ttl, options.delete_after
   info.status, info.pid, info.held = condition.status, condition.pid, directory.is_held(path)
   info.stopped_at, info.active_at = condition.stopped_at, condition.active_at

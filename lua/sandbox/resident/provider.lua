@@ -49,10 +49,12 @@ function provider.declare(declared, load)
   options.shell = { type = "string", doc = "Absolute path of a POSIX shell" }
   options.state_dir = { type = "string", doc = "Where sandboxes keep their files" }
   options.name = { type = "string", doc = "Find or create the sandbox of this name" }
+  options.snapshot = { type = "string", doc = "Start from the snapshot of this name" }
   options.labels = { type = "table", items = { type = "string" }, doc = "For listing" }
   options.idle_ttl = { type = "number", above = 0, doc = "Stop it after this many idle seconds" }
   options.delete_after = { type = "number", min = 0, doc = "Remove it this long after a stop" }
   supports.execute, supports.delete, supports.named = true, true, true
+  supports.snapshots = true
   declared.supports = supports
 
   function declared.open(config) return provider.open(load(), config) end
@@ -74,6 +76,7 @@ function provider.declare(declared, load)
     if not state then return nil, err end
     local _, removed = registry().survey(load(), state)
     Keeper.remove(state .. "/scratch/" .. core.random_id(), { "-s" }):wait()
+    if core.stat(state .. "/images") then require("sandbox.snapshots.store").collect(state) end
     return removed
   end
 

@@ -2,6 +2,7 @@
 local Future = require "sandbox.runtime.future"
 local Resident = require "sandbox.resident"
 local core = require "sandbox.core"
+local seed = require "sandbox.resident.seed"
 
 local unnamed = {}
 
@@ -50,6 +51,8 @@ end
 function unnamed.open(kind, config, state)
   local id = core.random_id()
   local directory = state .. "/scratch/" .. id
+  local _ <close>, unseeded = seed(state, kind.name, config, directory)
+  if unseeded then return nil, unseeded end
   local resident = Resident.new {
     kind = kind,
     custody = unnamed,

@@ -47,6 +47,22 @@ function core.mkdir(path) end
 ---@return string[]? names, sandbox.Error?
 function core.list(path) end
 
+---Gives a file another name.
+---@param from string
+---@param to string
+---@return true?, sandbox.Error?
+function core.link(from, to) end
+
+---@param path string
+---@return integer? names How many the file has.
+function core.link_count(path) end
+
+---Swaps two files or directories in one step.
+---@param a string
+---@param b string
+---@return true?, sandbox.Error?
+function core.exchange(a, b) end
+
 ---Replaces each invalid byte and NUL with U+FFFD.
 ---@param bytes string
 ---@return string

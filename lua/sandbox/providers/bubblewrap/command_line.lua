@@ -28,9 +28,10 @@ end
 
 ---The command that runs a program in a sandbox, less that program, and the descriptors it needs.
 ---@param places sandbox.Place[]
+---@param box? sandbox.Resident
 ---@return string[]? line
 ---@return any descriptors Or the error.
-function command_line.build(places)
+function command_line.build(places, box)
   local bwrap = find_bwrap(places)
   if not bwrap then
     return nil,
@@ -39,7 +40,7 @@ function command_line.build(places)
         "cannot isolate: bwrap is not on PATH; install the package bubblewrap"
       )
   end
-  local line, descriptors, failure = { bwrap, table.unpack(ISOLATION) }, {}, nil
+  local line, descriptors, failure = { bwrap }, {}, nil
   local function add(...) table.move({ ... }, 1, select("#", ...), #line + 1, line) end
   local function pass(descriptor, err)
     failure = failure or err
@@ -47,12 +48,23 @@ function command_line.build(places)
     return tostring(Keeper.FIRST_PASSED + #descriptors - 1)
   end
 
+  local has_image = box and box.image
+  if box and has_image then
+    local root, refusal = require("sandbox.providers.bubblewrap.image").arguments(
+      box,
+      places,
+      { "/proc", "/dev", command_line.GUEST }
+    )
+    if not root then return nil, refusal end
+    add(table.unpack(root))
+  end
+  add(table.unpack(ISOLATION))
   add("--seccomp", pass(core.memory_file(core.seccomp_program())))
   add("--ro-bind", Resident.guest_program, command_line.GUEST)
-  for target, content in pairs(system.files) do
+  for target, content in pairs(has_image and {} or system.files) do
     add("--file", pass(core.memory_file(content)), target)
   end
-  for link, target in pairs(system.links) do
+  for link, target in pairs(has_image and {} or system.links) do
     add("--symlink", target, link)
   end
   for _, place in ipairs(places) do
@@ -68,7 +80,8 @@ function command_line.build(places)
       add("--perms", "0000", "--ro-bind-data", pass(core.memory_file("")), place.target)
     end
   end
-  add("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/")
+  if not (box and box.writable_root) then add("--remount-ro", "/") end
+  add("--remount-ro", "/dev", "--chdir", "/")
   if not failure then return line, descriptors end
   for _, descriptor in ipairs(descriptors) do
     descriptor:close()

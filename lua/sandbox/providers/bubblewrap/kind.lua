@@ -16,7 +16,7 @@ return {
   launch = function(box)
     local places, refusal = view.plan(box)
     if not places then return nil, refusal end
-    local line, descriptors = command_line.build(places)
+    local line, descriptors = command_line.build(places, box)
     if not line then return nil, descriptors end
     box.places = places
     table.insert(line, command_line.GUEST)

@@ -72,7 +72,8 @@ function view.resolve_mounts(config)
 end
 
 local function mounted(box)
-  local places = table.move(system.places, 1, #system.places, 1, {})
+  local shown = box.image and 0 or #system.places
+  local places = table.move(system.places, 1, shown, 1, {})
   local function add(source, target, kind)
     table.insert(places, { source = source, target = target, kind = kind })
   end
@@ -84,7 +85,7 @@ local function mounted(box)
     add(mount.source, mount.target, mount.writable and "write" or "read")
   end
   -- Before a restart the sandbox may have put a link where one of its own mounts comes from.
-  for i = #system.places + 1, #places do
+  for i = shown + 1, #places do
     local real = core.realpath(places[i].source)
     if real and real ~= places[i].source then
       return nil,
@@ -230,7 +231,7 @@ local function check_links(box, mounts, places)
   return err
 end
 
----@param box { config: table, state: string, directory: string, workspace: string }
+---@param box { config: table, state: string, directory: string, workspace: string, image: table? }
 ---@return sandbox.Place[]?, sandbox.Error?
 function view.plan(box)
   local paths = box.config.paths or {}

@@ -1,0 +1,66 @@
+-- Internal: a sandbox that starts from a snapshot. Its directory gets copies of the parts, links to
+-- the record and the anchor, and with a writable image root/upper and root/work.
+local Keeper = require "sandbox.resident.keeper"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local helper = require "sandbox.snapshots.helper"
+local store = require "sandbox.snapshots.store"
+
+local origin = {}
+
+local function fill(state, provider, config, directory)
+  local record, err = store.pin(state, config.snapshot, directory)
+  if not record then return nil, err end
+  local isolated = provider == "bubblewrap"
+  if record.image and not isolated then
+    return nil, errors.new("unsupported", "the %s provider cannot run an image", provider)
+  end
+  local unwanted = { workspace = config.workspace, tmp = not isolated }
+  for _, part in ipairs(store.PARTS) do
+    local tree = directory .. "/" .. part
+    if record.parts[part] and not unwanted[part] then
+      local unpacked, failure = helper.run("unpack", { tree .. ".tar", tree })
+      if not unpacked then return nil, failure end
+    end
+    os.remove(tree .. ".tar")
+  end
+  if not record.image then return true end
+  return require("sandbox.providers.bubblewrap.image").add_overlay(state, directory)
+end
+
+---Fills the directory of a sandbox to be, under `scratch`. A failure leaves nothing.
+---@param state string
+---@param provider string
+---@param config table
+---@param directory string
+---@return sandbox.core.Descriptor? claim Keeps it from being swept, until it is closed.
+---@return sandbox.Error?
+function origin.seed(state, provider, config, directory)
+  local claim, err = store.claim(directory)
+  if claim then err = select(2, fill(state, provider, config, directory)) end
+  if not err then return claim end
+  if claim then claim:close() end
+  Keeper.remove(directory):wait()
+  if err.code == "cancelled" or err.code == "not_found" then return nil, err end
+  return nil, errors.new(err.code, "cannot start from the snapshot %q: %s", config.snapshot, err)
+end
+
+---Gives a new driver the root, the shell and the environment of its image.
+---@param resident sandbox.Resident
+function origin.adopt(resident)
+  local record, err = store.read(resident.directory)
+  resident.origin_failure = err
+  local image = record and record.image
+  if not image then return end
+  resident.image = image
+  resident.image_root = store.root(resident.state, image.id)
+  resident.writable_root = core.stat(resident.directory .. "/root") ~= nil
+  resident.shell = resident.config.shell or image.shell
+  local environment = resident.environment
+  for name, value in pairs(image.env) do
+    if name == "PATH" then value = environment.HOME .. "/.local/bin:" .. value end
+    if name ~= "HOME" then environment[name] = value end
+  end
+end
+
+return origin

@@ -1,0 +1,84 @@
+-- Internal: an unpacked tree, whose links are hostile but which nobody else is changing.
+local HostFile = require "sandbox.box.host_file"
+local core = require "sandbox.core"
+local path = require "sandbox.box.path"
+local system = require "sandbox.providers.bubblewrap.system"
+
+local root = {}
+
+local MAX_LINKS, MAX_ACCOUNTS = 40, 1 << 20
+
+-- Parents first.
+local DIRECTORIES = { "/dev", "/etc", "/home", system.HOME, "/proc", "/run", "/tmp", "/workspace" }
+
+---Where a path leads if `top` is taken for "/".
+---@param top string
+---@param rest string
+---@return string? real On the host, and below `top`. Nil if nothing is there.
+function root.resolve(top, rest)
+  local at, links = "/", 0
+  while rest:find("[^/]") do
+    local name
+    name, rest = rest:match("([^/]+)(.*)")
+    local place = path.resolve(at, name)
+    local target = place and core.readlink(top .. place)
+    if not place or links > MAX_LINKS or not (target or core.stat(top .. place)) then return nil end
+    if target then
+      at, rest, links = target:find("^/") and "/" or at, target .. rest, links + 1
+    else
+      at = place
+    end
+  end
+  return top .. at
+end
+
+---@param top string
+---@param name string
+---@return string? real
+function root.file(top, name)
+  local real = root.resolve(top, name)
+  local status = real and core.stat(real)
+  return status and not status.is_dir and real or nil
+end
+
+---The sandbox's own lines, and then those of the image that name another user, group or address.
+local function merge(top, name, own)
+  local real = name ~= "/etc/hosts" and root.file(top, name)
+  local file <close> = real and io.open(real, "rb") or nil
+  local lines = { own }
+  for line in (file and file:read(MAX_ACCOUNTS) or ""):gmatch("[^\n]+") do
+    local account, id = line:match("^([^:]+):[^:]*:(%d+):")
+    local clashes = not account
+      or ("\n" .. own):find("\n" .. account .. ":", 1, true)
+      or id == system.USER_ID
+    if not clashes then table.insert(lines, line .. "\n") end
+  end
+  return table.concat(lines)
+end
+
+---Gives an image the mount points and the accounts of a sandbox, in place of any link there.
+---@param top string
+---@param env table<string, string>
+---@return sandbox.Image? image Without an id yet.
+---@return sandbox.Error?
+function root.prepare(top, env)
+  local contents = {}
+  for name, own in pairs(system.files) do
+    contents[name] = merge(top, name, own)
+  end
+  for _, name in ipairs(DIRECTORIES) do
+    local status = not core.readlink(top .. name) and core.stat(top .. name)
+    if not (status and status.is_dir) then os.remove(top .. name) end
+    local made, err = core.mkdir(top .. name)
+    if not made then return nil, err end
+  end
+  for name, content in pairs(contents) do
+    os.remove(top .. name)
+    local saved, err = HostFile.save(top .. name, content)
+    if not saved then return nil, err end
+  end
+  os.remove(top .. "/run/sandbox-guest")
+  return { env = env, shell = root.file(top, "/bin/bash") and "/bin/bash" or "/bin/sh" }
+end
+
+return root
