@@ -24,11 +24,12 @@ local function to_wire(message)
     wire[field] = value
   end
   for i, call in ipairs(message.tool_calls or {}) do
+    local name = shape.tool_name(call.name)
     wire.tool_calls = wire.tool_calls or {}
     wire.tool_calls[i] = {
       id = call.id,
       type = "function",
-      ["function"] = { name = shape.tool_name(call.name), arguments = json.encode(call.args or {}) },
+      ["function"] = { name = name, arguments = json.encode(call.args or {}) },
       extra_content = shape.table(shape.table(kept.calls)[i]).extra_content,
     }
   end
