@@ -147,7 +147,10 @@ local function restrict_by_default(mounts, rules, box)
   end
   -- The host loads these on first use, and runs the keeper for each new sandbox.
   protect(core.directory, "read")
-  if loader.root then protect(loader.root .. "/sandbox", "read") end
+  if loader.root then
+    protect(loader.root .. "/sandbox", "read")
+    protect(loader.root .. "/sandbox.lua", "read")
+  end
 
   for _, mount in ipairs(mounts) do
     local git = mount.kind == "write" and core.stat(mount.source .. "/.git")
