@@ -1,10 +1,12 @@
 /* Keeps a sandbox that outlives its hosts: lets them in, stops it when idle, and later removes it.
    lua/sandbox/resident/directory.lua describes the files that both sides use. */
+#include <dirent.h>
 #include <fcntl.h>
 #include <math.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -23,7 +25,7 @@ typedef struct {
   SbKeeper *keeper;
   int listener, guest, status; /* `status` is locked while the guest runs, and -1 afterwards */
   double idle_ttl, delete_after;
-  double wake_at;
+  double wake_at, attached_at;
   bool asked; /* the guest owes an answer by `wake_at` */
   bool retired;
 } Named;
@@ -82,6 +84,7 @@ static void hear_guest(Named *named) {
     return;
   }
   named->asked = false;
+  idle = earlier(idle, sb_now() - named->attached_at); /* a host may have come since it answered */
   mark_active(idle);
   futimens(named->status, NULL); /* after a power cut, this is when the sandbox stopped */
   read_deadlines(named);
@@ -97,6 +100,7 @@ static void take_order(Named *named) {
     return;
   if (order == SB_ATTACH) {
     if (named->status < 0) return;
+    named->attached_at = sb_now();
     sb_send_fds(named->guest, &(struct iovec){&order, 1}, 1, &host, 1);
     ask_guest(named); /* whose answer brings new deadlines in */
     return;
@@ -111,6 +115,19 @@ static bool is_in_place(const Named *named) {
   struct stat here, there;
   return stat(".", &here) == 0 && stat(named->keeper->directory, &there) == 0 &&
          here.st_ino == there.st_ino;
+}
+
+static bool is_held(double now) {
+  SB_AUTO(sb_close) int pin = open("pin", O_RDONLY | O_CLOEXEC);
+  bool held = pin >= 0 && flock(pin, LOCK_EX | LOCK_NB) != 0;
+  DIR *holds = opendir("holds");
+  if (!holds) return held;
+  for (struct dirent *entry; !held && (entry = readdir(holds));) {
+    const char *end = strchr(entry->d_name, '.');
+    held = !end || strtod(end + 1, NULL) > now * 1000; /* false for "." and ".." too */
+  }
+  closedir(holds);
+  return held;
 }
 
 /* Removes the sandbox if its time has come. Returns the seconds until it is worth another look. */
@@ -128,8 +145,7 @@ static double expire(Named *named) {
   clock_gettime(CLOCK_REALTIME, &now);
   double left = wall_time(stopped.st_mtim) + named->delete_after - wall_time(now);
   if (left > 0) return earlier(left, HEARTBEAT_SECONDS);
-  if (rmdir("holds") != 0 && access("holds", F_OK) == 0)
-    return earlier(named->delete_after + 0.2, HEARTBEAT_SECONDS);
+  if (is_held(wall_time(now))) return earlier(named->delete_after + 0.2, HEARTBEAT_SECONDS);
   if (rename(named->keeper->directory, named->keeper->trash) == 0)
     sb_remove_tree(AT_FDCWD, named->keeper->trash, true);
   return INFINITY;

@@ -170,6 +170,49 @@ for _, provider in ipairs { "bubblewrap", "local_shell" } do
       host.eventually(function() return on_disk() == 0 end)
     end)
 
+    it("is held for a time, or for as long as a handle lives", function()
+      local box <close> = open { delete_after = 0 }
+      assert(box:hold("a question"))
+      assert(box:hold("a question", 0))
+      assert.is_false(box:info().held)
+      assert(box:hold())
+      assert(box:stop())
+      sandbox.sleep(0.3)
+      assert.same({ {}, true }, { sandbox.gc { state_dir = dir / "state" }, list()[1].held })
+      assert(box:hold("a question", 0.3))
+      box:close()
+      host.eventually(function() return on_disk() == 0 end)
+    end)
+
+    it("is in use while any process has it open", function()
+      host.run_lua(program [[open():hold(); os.execute("kill -9 $PPID")]])
+      local found <close> = assert(sandbox.find(config()))
+      assert.same({ false, false }, { found:info().in_use, found:info().held })
+      local box = open()
+      assert.is_true(found:info().in_use)
+      box:close()
+      assert.is_false(found:info().in_use)
+    end)
+
+    it("serves a handle that slept through another process's stop and start", function()
+      local box <close> = open()
+      assert(box:write_file("f", "kept"))
+      host.run_lua(program "local box = open(); box:stop(); box:start()")
+      assert.equal("kept", assert(box:execute("cat f")).output)
+    end)
+
+    it("expires if its maker died before starting it, and names a damaged record", function()
+      local path = dir / "state/sandboxes/n-af63e34c8601f871/record.json"
+      host.write(path, '{"version":1}')
+      assert.equal("io_error", code(sandbox.open(config())))
+      local record =
+        '{"id":"0","name":"n","options":{"delete_after":0},"provider":"%s","version":1}'
+      host.write(path, record:format(provider))
+      assert.same({}, sandbox.gc { state_dir = dir / "state" })
+      host.run("touch -d yesterday %s", path)
+      assert.same({ "n" }, sandbox.gc { state_dir = dir / "state" })
+    end)
+
     it("is expired by gc or open when its keeper is gone", function()
       local first = open { delete_after = 0 }
       kill_keeper(first)

@@ -55,6 +55,7 @@ local function run_tool(pass, call, place)
     or pass.runs < entry.started and chain.unknown_outcome()
     or questions.refusal(entry)
     or pass.refusal
+    or run.lost and run.lost == entry.waited and questions.sandbox_lost()
     or run.tools:missing(call.name)
     or run.agent.hooks.tool[1] and run.tools:check(call)
   if refusal then return refusal end

@@ -10,6 +10,7 @@ local models = require "sandbox.models"
 local options = require "sandbox.options"
 local questions = require "sandbox.agent.questions"
 local scheduler = require "sandbox.runtime.scheduler"
+local stay = require "sandbox.agent.stay"
 
 ---A model with tools and policies. It serves any number of threads, also at once.
 ---@class sandbox.Agent
@@ -32,6 +33,8 @@ local RESUME_PATIENCE, RESUME_PAUSE = 1, 0.01
 local CALLBACK = { type = "function" }
 local RESUME = { on_event = CALLBACK, on_approval = CALLBACK }
 local RUN = { on_event = CALLBACK, on_approval = CALLBACK, thread = { type = "string" } }
+
+local FORGET = { idle_for = { type = "number", min = 0 } }
 
 local THREAD_FILES = {
   for_thread = function(_, context)
@@ -98,23 +101,24 @@ function Agent:equip(run)
   if not self.backend.for_thread then
     self.toolbox = self.toolbox or Toolbox.new(self.tools, self.backend)
     run:equip(self.backend, self.toolbox)
-    return true
+    return stay.begin(run, self.backend)
   end
   local backend, err = self.backend:for_thread(run.context)
   if not backend then return nil, err end
   run:equip(backend, Toolbox.new(self.tools, backend))
+  local begun, failure = stay.begin(run, self.backend)
+  if not begun then return nil, failure end
   return self:check_store(backend)
 end
 
 ---Calls a method of the store, unless the sandbox can write it.
 ---@private
 ---@param method string
----@param id? string
 ---@return any, sandbox.Error?
-function Agent:use_store(method, id)
+function Agent:use_store(method, ...)
   local ok, err = self:check_store(self.backend)
   if not ok then return nil, err end
-  return self.store[method](self.store, id)
+  return self.store[method](self.store, ...)
 end
 
 local function waits(thread)
@@ -208,12 +212,29 @@ end
 ---@return sandbox.ThreadInfo[]?, sandbox.Error?
 function Agent:threads() return self:use_store("list") end
 
----Removes a thread, with its questions and its state. One that is running is `thread_busy`.
+local function check_idle(store, id, seconds)
+  local listed, err = store:list(id)
+  local waiting, failure = store:waiting(id)
+  if not (listed and waiting) then return nil, err or failure end
+  local recent = listed[1] and listed[1].updated_at > core.time() - seconds
+  if not (recent or waiting[1] and waits(waiting[1])) then return true end
+  return nil, errors.new("thread_busy", "thread %s waits, or was used within %g s", id, seconds)
+end
+
+---Removes a thread, with its questions, its state and any sandbox of its own. One that is running
+---is `thread_busy`, and with `idle_for` so is one that waits or was used within those seconds.
 ---@param id string
+---@param given? { idle_for: number? }
 ---@return true?, sandbox.Error?
-function Agent:forget(id)
+function Agent:forget(id, given)
   check_thread("agent:forget", id)
-  local ok, err = self:use_store("forget", id)
+  local idle_for = options.check("agent:forget", given, FORGET).idle_for
+  local _ <close> = scheduler.operation()
+  local ok, err = self:use_store("forget", id, function()
+    local refusal = idle_for and select(2, check_idle(self.store, id, idle_for))
+    if refusal then return nil, refusal end
+    return stay.forget(self.backend, id, self.store:state(id))
+  end)
   if ok then self.unmasked[id] = nil end
   return ok, err
 end

@@ -3,6 +3,7 @@ local calls = require "sandbox.agent.calls"
 local decisions = require "sandbox.agent.decisions"
 local reply = require "sandbox.agent.reply"
 local scheduler = require "sandbox.runtime.scheduler"
+local stay = require "sandbox.agent.stay"
 local values = require "sandbox.agent.values"
 
 local loop = {}
@@ -31,6 +32,7 @@ local function steps(run)
     scheduler.breathe()
     if run:halted() then return nil, text end
     if taken == run.agent.max_steps then return "step_limit", text end
+    if not stay.review(run) then return nil, text end
     taken, thread.step = taken + 1, thread.step + 1
     run.context.step = thread.step
     local message = reply.next(run)

@@ -5,6 +5,7 @@ local decisions = require "sandbox.agent.decisions"
 local json = require "sandbox.json"
 local options = require "sandbox.options"
 local result = require "sandbox.agent.result"
+local stay = require "sandbox.agent.stay"
 
 ---A question as it is stored, so all of it is filtered.
 ---@class sandbox.agent.Question
@@ -69,6 +70,7 @@ function questions.settle(run, decided)
     end
   end
   if not decided[1] or not run:save() then return end
+  stay.wake(run)
   for _, item in ipairs(decided) do
     local decision = run.filter:value(item.question.decision)
     run:emit { type = "decision", id = item.question.id, decision = decision }
@@ -127,7 +129,8 @@ local function record(pass, question, request)
     if not content then saved.result = result.from_error(err, "blocked") end
     entry.journal[place], pass.finished[place] = saved, nil
   end
-  entry.waited = run.backend.identity or true
+  entry.waited = type(entry.waited) == "string" and entry.waited or run.backend.identity or true
+  stay.hold(run)
   if not run:save() then return end
   run:announce(entry)
   local event = decisions.pending(run.thread, entry, question) --[[@as sandbox.Event]]

@@ -16,6 +16,8 @@ local values = require "sandbox.agent.values"
 ---@field context sandbox.Context
 ---@field filter sandbox.agent.Filter
 ---@field backend sandbox.Box|{ identity: string? } An identity changes if the sandbox is made anew.
+---@field stay? sandbox.agent.Stay Set if the backend has an identity.
+---@field lost? string The identity of a sandbox that was found deleted.
 ---@field tools sandbox.agent.Toolbox
 ---@field offered sandbox.ToolSpec[]
 ---@field history sandbox.Message[] The system prompt, and then the thread's messages.

@@ -106,6 +106,7 @@ Box.snapshot = operation(life.snapshot, "snapshots")
 ---@field idle_ttl? number
 ---@field delete_after? number
 ---@field held? boolean
+---@field in_use? boolean Whether any process has a handle that has opened or used it.
 
 ---@return sandbox.Info
 function Box:info()

@@ -4,6 +4,8 @@ local options = require "sandbox.options"
 
 local life = {}
 
+local KEY, SECONDS = { type = "string" }, { type = "number", min = 0, default = math.huge }
+
 local function unsupported(box, what)
   return nil, errors.new("unsupported", "the %s backend cannot %s", box.settings.provider, what)
 end
@@ -24,22 +26,26 @@ function life.start(box)
   return box.driver:start()
 end
 
-local function set_hold(where, box, key, held)
-  options.argument(where, "the key", key, "string")
+local function set_hold(where, box, key, seconds)
+  options.value(where, "the key", key, KEY)
   if not box.driver.hold then return true end
-  return box.driver:hold(key, held)
+  return box.driver:hold(key, seconds)
 end
 
 ---Keeps `delete_after` from removing the sandbox, until `release` is given the same key.
 ---@param box sandbox.Box
----@param key string
+---@param key? string Without one, the hold also ends with this handle or its process.
+---@param seconds? number With a key: when it ends by itself.
 ---@return true?, sandbox.Error?
-function life.hold(box, key) return set_hold("box:hold", box, key, true) end
+function life.hold(box, key, seconds)
+  if seconds and not key then error("box:hold: a hold with a time needs a key", 0) end
+  return set_hold("box:hold", box, key, options.value("box:hold", "the time", seconds, SECONDS))
+end
 
 ---@param box sandbox.Box
----@param key string
+---@param key? string
 ---@return true?, sandbox.Error?
-function life.release(box, key) return set_hold("box:release", box, key, false) end
+function life.release(box, key) return set_hold("box:release", box, key, nil) end
 
 ---Saves the sandbox's files for `sandbox.open { snapshot = name }`.
 ---@param box sandbox.Box

@@ -56,6 +56,12 @@ function Channel:hang_up()
   if not self.failure then self.socket:shutdown() end
 end
 
+---Notices an end that came while no one was waiting, so that the next request is not lost to it.
+function Channel:check()
+  if self.failure or not self.greeted or next(self.requests) then return end
+  if not self.wire:fill(self.socket) then self:lose("has died") end
+end
+
 ---Ends the channel, and every request with this error. Never yields.
 ---@param failure sandbox.Error
 function Channel:close(failure)

@@ -6,9 +6,12 @@
 --                runs, and its time is when the guest was last known to
 --   active       its time is that of the last use
 --   socket       the keeper's
---   holds/       while it is not empty, delete_after does not apply
+--   users        each handle that is attached has a share of its lock
+--   pin          while anyone has a share of its lock, delete_after does not apply
+--   holds/       nor while it has an entry KEY, or KEY.END with END (Unix milliseconds) to come
 local HostFile = require "sandbox.box.host_file"
 local Keeper = require "sandbox.resident.keeper"
+local claims = require "sandbox.resident.claims"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local json = require "sandbox.json"
@@ -17,6 +20,7 @@ local seed = require "sandbox.resident.seed"
 local directory = {}
 
 local VERSION = 1
+local FIRST_START_SECONDS = 600
 
 ---@class sandbox.Record
 ---@field version integer
@@ -72,6 +76,10 @@ local function read(path)
   return file and file:read("a")
 end
 
+local function is_whole(record)
+  return type(record.name) == "string" and type(record.options) == "table" and record.id ~= nil
+end
+
 ---@param path string
 ---@return sandbox.Record? record Nil with no error if there is no sandbox.
 ---@return sandbox.Error?
@@ -79,7 +87,8 @@ function directory.read_record(path)
   local text = read(path .. "/record.json")
   if not text and not core.stat(path) then return nil end
   local record = convert(json.decode(text or read(path .. "/record.json") or ""), unescape)
-  if type(record) ~= "table" or math.type(record.version) ~= "integer" then
+  local version = type(record) == "table" and math.type(record.version) and record.version
+  if not version or version <= VERSION and not is_whole(record) then
     if not core.stat(path) then return nil end
     return nil, errors.new("io_error", "%s/record.json is damaged; remove that directory", path)
   elseif record.version > VERSION then
@@ -148,18 +157,16 @@ function directory.condition(path)
   }
 end
 
----@param path string
----@return boolean
-function directory.is_held(path) return (core.list(path .. "/holds") or {})[1] ~= nil end
-
 ---Whether delete_after has run out. Its keeper would have removed it, had that lived.
 ---@param path string
 ---@param record sandbox.Record
 ---@return boolean
 function directory.is_expired(path, record)
   local after, stopped_at = record.options.delete_after, directory.condition(path).stopped_at
-  if not (after and stopped_at and core.stat(path .. "/status")) then return false end
-  return core.time() >= stopped_at + after and not directory.is_held(path)
+  if not (after and stopped_at) then return false end
+  -- With no status it was never started: its maker is about to, or has died.
+  if not core.stat(path .. "/status") then after = math.max(after, FIRST_START_SECONDS) end
+  return core.time() >= stopped_at + after and not claims.is_held(path)
 end
 
 ---Gives the keeper an order, if there is one, and waits until it is done.

@@ -27,7 +27,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 ---@field stop fun(resident: sandbox.Resident): true?, sandbox.Error?
 ---@field destroy fun(resident: sandbox.Resident): true?, sandbox.Error?
 ---@field reconnect? fun(resident: sandbox.Resident) To a guest that someone else has started.
----@field hold? fun(resident: sandbox.Resident, key: string, held: boolean): true?, sandbox.Error?
+---@field hold? fun(resident: sandbox.Resident, key: string?, seconds: number?): true?, sandbox.Error?
 ---@field on_end fun(resident: sandbox.Resident): fun(failure: sandbox.Error): sandbox.Error?
 ---@field release fun(resident: sandbox.Resident): sandbox.Future Safe in a finalizer.
 ---@field info fun(resident: sandbox.Resident, info: table)
@@ -163,14 +163,17 @@ end
 for name, operate in pairs(operations) do
   Resident[name] = function(self, ...)
     if self.busy then self:await_turn() end
-    if self.channel.failure and self.custody.reconnect then self.custody.reconnect(self) end
+    if self.custody.reconnect then
+      self.channel:check()
+      if self.channel.failure then self.custody.reconnect(self) end
+    end
     return operate(self, ...)
   end
 end
 
-function Resident:hold(key, held)
+function Resident:hold(key, seconds)
   if not self.custody.hold then return true end
-  return self.custody.hold(self, key, held)
+  return self.custody.hold(self, key, seconds)
 end
 
 function Resident:can_write(host_path)

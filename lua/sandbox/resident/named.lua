@@ -3,6 +3,7 @@ local Channel = require "sandbox.guest.channel"
 local Future = require "sandbox.runtime.future"
 local Keeper = require "sandbox.resident.keeper"
 local Resident = require "sandbox.resident"
+local claims = require "sandbox.resident.claims"
 local core = require "sandbox.core"
 local directory = require "sandbox.resident.directory"
 local errors = require "sandbox.errors"
@@ -35,6 +36,21 @@ function named.on_end(resident)
   end
 end
 
+---@param what "users"|"pin"
+local function claim(resident, what)
+  if resident[what] then return true end
+  local share, err = claims.share(resident.directory .. "/" .. what)
+  if share and resident.failure then share:close() end
+  resident[what] = share
+  return share and true, err
+end
+
+local function unclaim(resident, what)
+  if resident[what] then resident[what]:close() end
+  resident[what] = nil
+  return true
+end
+
 local function attach(resident)
   if directory.condition(resident.directory).status ~= "running" then return false end
   local connection = core.connect(resident.directory, "socket")
@@ -44,6 +60,9 @@ local function attach(resident)
 end
 
 function named.start(resident)
+  local claimed, refusal = claim(resident, "users")
+  if not claimed then return nil, refusal end
+  resident.channel:check()
   if not resident.channel.failure and resident:info().status == "running" then return true end
   resident.channel:close(Resident.stopped())
   local attached, err = attach(resident)
@@ -67,9 +86,9 @@ end
 
 function named.reconnect(resident)
   local _, err = resident:exclusively(function()
-    if resident.channel.failure and not attach(resident) then
-      resident.channel = Channel.ended(Resident.stopped())
-    end
+    if not resident.channel.failure then return end
+    if attach(resident) then return claim(resident, "users") end
+    resident.channel = Channel.ended(Resident.stopped())
   end)
   if err and resident.channel.failure then resident.channel = Channel.ended(err) end
 end
@@ -80,6 +99,8 @@ function named.destroy(resident) return directory.remove(resident.state, residen
 
 function named.release(resident)
   resident.channel:hang_up()
+  unclaim(resident, "users")
+  unclaim(resident, "pin")
   return Future.resolved(true)
 end
 
@@ -95,7 +116,8 @@ function named.describe(path, record, info)
   info.workspace = options.workspace or path .. "/workspace"
   info.snapshot = options.snapshot
   info.idle_ttl, info.delete_after = options.idle_ttl, options.delete_after
-  info.status, info.pid, info.held = condition.status, condition.pid, directory.is_held(path)
+  info.status, info.pid, info.held = condition.status, condition.pid, claims.is_held(path)
+  info.in_use = claims.is_shared(path .. "/users")
   info.stopped_at, info.active_at = condition.stopped_at, condition.active_at
   return info
 end
@@ -106,21 +128,15 @@ function named.info(resident, info)
   if record then named.describe(resident.directory, record, info) end
 end
 
----Keeps delete_after from applying until the same key is released.
 ---@param resident sandbox.Resident
----@param key string
----@param held boolean
+---@param key? string Without one, the hold is this handle's.
+---@param seconds? number Nil releases it.
 ---@return true?, sandbox.Error?
-function named.hold(resident, key, held)
+function named.hold(resident, key, seconds)
   return resident:exclusively(function()
-    local holds = resident.directory .. "/holds"
-    local path = holds .. "/" .. directory.file_name(key)
-    if not held then
-      os.remove(path)
-      return true
-    end
-    core.mkdir(holds)
-    return core.mkdir(path)
+    if key then return claims.set_hold(resident.directory, directory.file_name(key), seconds) end
+    if seconds then return claim(resident, "pin") end
+    return unclaim(resident, "pin")
   end)
 end
 

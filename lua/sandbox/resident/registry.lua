@@ -37,7 +37,9 @@ local function find_conflict(kind, config, record)
   if record.provider ~= kind.name then return "provider" end
   for key, value in pairs(config) do
     local fixed = not (UPDATED[key] or PER_HANDLE[key] or NOT_STORED[key])
-    if fixed and directory.encode(value) ~= directory.encode(record.options[key] or {}) then
+    local stored = record.options[key]
+    if stored == nil then stored = {} end
+    if fixed and directory.encode(storable(key, value)) ~= directory.encode(stored) then
       return key
     end
   end
@@ -146,8 +148,9 @@ local function open_once(kind, config, state)
     if not started and not was_used then named.destroy(resident) end
     return started, why
   end)
-  if failure then return nil, failure end
-  return resident
+  if not failure then return resident end
+  resident:close(failure)
+  return nil, failure
 end
 
 ---Finds or creates a sandbox, and has it running.

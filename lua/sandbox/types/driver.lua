@@ -35,7 +35,7 @@
 ---@field destroy? fun(self, failure: sandbox.Error): true?, sandbox.Error?
 ---@field stop? fun(self): true?, sandbox.Error?
 ---@field start? fun(self): true?, sandbox.Error?
----@field hold? fun(self, key: string, held: boolean): true?, sandbox.Error?
+---@field hold? fun(self, key: string?, seconds: number?): true?, sandbox.Error? Nil releases.
 ---@field execute fun(self, job: sandbox.Job, out: sandbox.Output): sandbox.Ending?, sandbox.Error?
 ---@field saver fun(self): sandbox.Saver
 ---@field info fun(self): table A new table each time.

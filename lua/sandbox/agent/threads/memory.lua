@@ -41,9 +41,9 @@ function Store:waiting(id)
   return found
 end
 
-function Store:list()
+function Store:list(only)
   local found = {}
-  for id, thread in pairs(self.threads) do
+  for id, thread in pairs(only and { [only] = self.threads[only] } or self.threads) do
     if thread.status then
       local status = Thread.shown_status(thread.status, thread.claimed)
       found[#found + 1] =
@@ -54,8 +54,10 @@ function Store:list()
   return found
 end
 
-function Store:forget(id)
-  if self.threads[id] and self.threads[id].claimed then return Thread.busy(id) end
+function Store:forget(id, first)
+  local thread <close>, err = self:claim(id)
+  if thread and first then err = select(2, first()) end
+  if err then return nil, err end
   self.threads[id] = nil
   return true
 end

@@ -150,11 +150,12 @@ function Store:waiting(id)
   return threads
 end
 
-function Store:list()
-  local rows, err = self:query [[
+function Store:list(only)
+  local sql = [[
     SELECT id, status, step AS steps, updated_at,
       CASE status WHEN 'running' THEN lock_taken((SELECT key FROM thread_key) || id) END AS taken
-    FROM threads WHERE status IS NOT NULL ORDER BY id]]
+    FROM threads WHERE status IS NOT NULL AND %s ORDER BY id]]
+  local rows, err = self:query(sql:format(only and "id = ?" or "? IS NULL"), only)
   if not rows then return nil, err end
   for _, row in ipairs(rows) do
     row.status = Thread.shown_status(row.status, row.taken == 1 or self.claimed[row.id] ~= nil)
@@ -164,9 +165,10 @@ function Store:list()
   return rows
 end
 
-function Store:forget(id)
+function Store:forget(id, first)
   local thread <close>, err = self:lock(id)
-  if not thread then return nil, err end
+  if thread and first then err = select(2, first()) end
+  if err then return nil, err end
   local deleted, failure = self:query("DELETE FROM threads WHERE id = ?", id)
   return deleted and true, failure
 end

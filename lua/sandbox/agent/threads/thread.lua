@@ -12,6 +12,7 @@ local errors = require "sandbox.errors"
 ---@field calls sandbox.agent.Entry[] The calls of the last reply that have no result yet.
 ---@field prompts string[] Prompts that wait behind those calls.
 ---@field ids table<string, true> Every call's id.
+---@field on_release? function Called once, while the thread is still held.
 ---@field [string] any What the store keeps beside these.
 
 ---@class sandbox.agent.Store
@@ -21,12 +22,19 @@ local errors = require "sandbox.errors"
 ---@field release fun(self, thread: sandbox.agent.Thread)
 ---@field save fun(self, thread: sandbox.agent.Thread): true?, sandbox.Error?
 ---@field waiting fun(self, id: string?): { id: string, calls: table[] }[]?, sandbox.Error?
----@field list fun(self): sandbox.ThreadInfo[]?, sandbox.Error?
----@field forget fun(self, id: string): true?, sandbox.Error?
+---@field list fun(self, id: string?): sandbox.ThreadInfo[]?, sandbox.Error?
+---@field forget fun(self, id: string, first?: fun(): true?, sandbox.Error?): true?, sandbox.Error?
 ---@field state fun(self, id: string): sandbox.State
 ---@field close fun(self)
 
-local Thread = { __close = function(self) self.store:release(self) end }
+local Thread = {}
+
+function Thread:__close()
+  local leave = self.on_release
+  self.on_release = nil
+  local _ <close> = setmetatable({}, { __close = function() self.store:release(self) end })
+  if leave then leave() end
+end
 
 ---@param store sandbox.agent.Store
 ---@param id string
