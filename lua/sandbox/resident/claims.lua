@@ -38,7 +38,7 @@ end
 function claims.set_hold(path, name, seconds)
   local holds, entry = path .. "/holds", nil
   if seconds then
-    local ends = math.tointeger(math.ceil((core.time() + seconds) * 1000))
+    local ends = math.tointeger(math.floor((core.time() + seconds) * 1000))
     entry = ends and name .. "." .. ends or name
     core.mkdir(holds)
     local made, err = core.mkdir(holds .. "/" .. entry)
