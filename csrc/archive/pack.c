@@ -25,6 +25,7 @@ typedef struct {
   char path[PATH_MAX], block[SB_BLOCK];
 } Packing;
 
+/* It warns of a name beyond ASCII, and then stores its bytes unchanged. */
 static void check_written(Packing *packing, la_ssize_t status) {
   if (status >= ARCHIVE_WARN) return;
   const char *reason = archive_error_string(packing->tar);
@@ -154,7 +155,6 @@ static void start_archive(Packing *packing, int output) {
   struct archive *tar = packing->tar = sb_need(archive_write_new());
   const char *compression = packing->job->compression;
   check_written(packing, archive_write_set_format_pax(tar));
-  check_written(packing, archive_write_set_options(tar, "hdrcharset=BINARY"));
   if (compression) check_written(packing, archive_write_add_filter_by_name(tar, compression));
   archive_write_set_bytes_per_block(tar, SB_BLOCK);
   archive_write_set_bytes_in_last_block(tar, 1);

@@ -1,8 +1,10 @@
 -- Internal: the flags that subcommands share, and the options of the library that they stand for.
+local console = require "sandbox.cli.console"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local loader = require "sandbox.loader"
 local sandbox = require "sandbox"
+local visible = require "sandbox.cli.visible"
 
 local flags = {}
 
@@ -32,6 +34,8 @@ local function to_count(text)
   if count and count > 0 then return count end
   return nil, ("'%s' is not a whole number above 0"):format(text)
 end
+
+flags.to_count = to_count
 
 local function to_variable(text)
   local name, value = text:match("^([^=]*)=(.*)$")
@@ -75,6 +79,7 @@ function flags.declare_sandbox(parser)
     add("--env", "NAME[=VALUE]", "Set a variable, or pass one on."):convert(to_variable):count("*"),
     add("--timeout", "SECONDS", "The time limit of a command, or none."):convert(to_seconds),
     add("--shell", "PATH", "The shell that runs commands."),
+    add("--sandbox-snapshot-name", "NAME", "Start from this snapshot, or save it on success."),
     add("--state-dir", "DIR", "Where the sandbox's scratch files go.")
   )
 end
@@ -102,7 +107,7 @@ function flags.open(args)
   for _, variable in ipairs(args.env) do
     env[variable.name] = variable.value
   end
-  return sandbox.open {
+  local config = {
     provider = args.provider,
     workspace = args.workspace,
     mounts = args.mount[1] and args.mount,
@@ -111,7 +116,25 @@ function flags.open(args)
     timeout = args.timeout,
     shell = args.shell,
     state_dir = args.state_dir,
+    snapshot = args.sandbox_snapshot_name,
   }
+  local box, err = sandbox.open(config)
+  if not (config.snapshot and err and err.code == "not_found") then return box, err end
+  console.err(("sandbox: %s; starting without it\n"):format(visible.line(err.message)))
+  config.snapshot = nil
+  return sandbox.open(config)
+end
+
+---After work that has succeeded, makes the snapshot that the flags name, if there was none.
+---@param box sandbox.Box
+---@param args table
+---@return sandbox.Error?
+function flags.keep_snapshot(box, args)
+  local name = args.sandbox_snapshot_name
+  if not name or box:info().snapshot then return nil end
+  local saved, err = box:snapshot(name, { replace = false })
+  if saved then console.err(("sandbox: saved the snapshot %s\n"):format(visible.line(name))) end
+  return err and err.code ~= "conflict" and err or nil
 end
 
 ---@param parser table An argparse command.

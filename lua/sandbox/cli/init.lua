@@ -23,6 +23,7 @@ local COMMANDS = {
   "trace",
   "policy",
   "exec",
+  "snapshot",
   "doctor",
 }
 

@@ -136,6 +136,7 @@ function job.run(config, args, start)
       and select(2, transfer.download(box, args))
     or nil
   if not run then return nil, err end
+  if run.status == "done" then failure = failure or flags.keep_snapshot(box, args) end
   if args.json then
     print_json(run, config.model, failure, args.store)
   else

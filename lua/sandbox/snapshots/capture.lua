@@ -77,6 +77,7 @@ local function save_isolated(driver, draft, record, budget)
   local guest = find_guest(driver)
   if not guest then return nil, errors.new("unavailable", "its processes are not in /proc") end
   local places, err = require("sandbox.providers.bubblewrap.view").plan(driver)
+  places = places or driver.places -- second choice: another handle may have restarted it
   if not places then return nil, err end
   local saved, failure = save_parts({
     workspace = inside(guest, places, driver.cwd),
@@ -89,7 +90,7 @@ local function save_isolated(driver, draft, record, budget)
   if find_guest(driver) == guest or failure and failure.code == "cancelled" then
     return saved, failure
   end
-  return nil, errors.new("conflict", "the sandbox was stopped meanwhile; start it and try again")
+  return nil, errors.new("closed", "the sandbox was stopped meanwhile; start it and try again")
 end
 
 local function save_plain(driver, draft, record, budget)

@@ -63,7 +63,8 @@ local function main(args, words)
     console.err(("sandbox: the command timed out after %g s\n"):format(args.timeout))
   end
   local downloaded, failure = transfer.download(box, args)
-  if downloaded then return result.exit_code end
+  if downloaded and result.exit_code == 0 then failure = flags.keep_snapshot(box, args) end
+  if not failure then return result.exit_code end
   return nil, failure, result.exit_code ~= 0 and result.exit_code or exit.NO_SANDBOX
 end
 
