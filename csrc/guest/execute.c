@@ -1,68 +1,33 @@
 /* execute(strings, milliseconds or -1, script, has_input), then stdin -> output, (ending, code).
-   `strings` is as in runner.h, and a `script` that is not empty becomes descriptor 3. */
+   launch.h explains the first three. */
 #include <errno.h>
 #include <fcntl.h>
-#include <math.h>
 #include <poll.h>
-#include <signal.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "common/frame.h"
-#include "common/process_tree.h"
+#include "guest/launch.h"
 #include "guest/operations.h"
-#include "guest/runner.h"
 
 enum { INPUT_CHUNK = 64 * 1024, FLOOD = 256 * 1024, LARGE_PIPE = 512 * 1024, NAP_NS = 100000 };
-enum { RUNNER_PATIENCE = 4, KILLED = 128 + SIGKILL };
 
 typedef struct {
   SbRequest *request;
-  SbJobHeader job;
-  const char *strings;
-  int theirs[SB_JOB_FDS];
-  int input, output; /* our ends of the pipes */
+  SbLaunch launch;
   SbBuffer unwritten;
   size_t forwarded;
   int relay[2];
-  SbRunner runner;
 } Command;
 
 static void close_all_but_output(Command *command) {
-  for (size_t i = 0; i < SB_JOB_FDS; i++)
-    sb_close(&command->theirs[i]);
-  sb_close(&command->input);
   sb_close(&command->relay[0]);
   sb_close(&command->relay[1]);
-  sb_close(&command->runner.socket);
+  sb_launch_close(&command->launch);
   sb_buffer_free(&command->unwritten);
-}
-
-static bool open_pipe(int *reader, int *writer) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return false;
-  *reader = ends[0];
-  *writer = ends[1];
-  return true;
-}
-
-static bool open_descriptors(Command *command, const char *script, size_t size, bool has_input) {
-  int *theirs = command->theirs;
-  if (!open_pipe(&command->output, &theirs[SB_JOB_OUTPUT])) return false;
-  fcntl(command->output, F_SETFL, O_NONBLOCK);
-  if (size > 0) {
-    theirs[SB_JOB_SCRIPT] = memfd_create("script", MFD_CLOEXEC);
-    if (theirs[SB_JOB_SCRIPT] < 0 || !sb_write_all(theirs[SB_JOB_SCRIPT], script, size))
-      return false;
-  }
-  if (!has_input) return (theirs[SB_JOB_INPUT] = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0;
-  return open_pipe(&theirs[SB_JOB_INPUT], &command->input) &&
-         fcntl(command->input, F_SETFL, O_NONBLOCK) == 0;
 }
 
 static void feed_input(Command *command) {
@@ -71,15 +36,16 @@ static void feed_input(Command *command) {
     char *room = sb_buffer_reserve(unwritten, INPUT_CHUNK);
     if (room) unwritten->end += sb_request_read(command->request, room, INPUT_CHUNK);
   }
-  ssize_t size = write(command->input, sb_buffer_bytes(unwritten), sb_buffer_size(unwritten));
+  ssize_t size =
+      write(command->launch.input, sb_buffer_bytes(unwritten), sb_buffer_size(unwritten));
   if (size > 0) sb_buffer_consume(unwritten, (size_t)size);
-  if (size == 0) sb_close(&command->input);
+  if (size == 0) sb_close(&command->launch.input);
 }
 
 /* Returns how much was passed on, at most `limit`. */
 static size_t forward_output(Command *command, size_t limit) {
   char bytes[SB_FRAME_MAX];
-  ssize_t size = read(command->output, bytes, sb_min(limit, sizeof bytes));
+  ssize_t size = read(command->launch.output, bytes, sb_min(limit, sizeof bytes));
   if (size <= 0) return 0;
   return sb_request_send(command->request, bytes, (size_t)size) ? (size_t)size : 0;
 }
@@ -87,7 +53,8 @@ static size_t forward_output(Command *command, size_t limit) {
 /* Passes pages on without copying them. They go by way of a pipe of our own, because a frame's size
    comes before its bytes, and the command's pipe must not stay locked while the host is slow. */
 static size_t relay_output(Command *command, size_t limit) {
-  ssize_t size = splice(command->output, NULL, command->relay[1], NULL, limit, SPLICE_F_NONBLOCK);
+  ssize_t size =
+      splice(command->launch.output, NULL, command->relay[1], NULL, limit, SPLICE_F_NONBLOCK);
   if (size <= 0) return 0;
   sb_request_send_piped(command->request, command->relay[0], (size_t)size);
   return (size_t)size;
@@ -103,24 +70,24 @@ static void forward_in_bulk(Command *command, size_t credit) {
   }
   command->forwarded += forward_output(command, limit);
   if (command->forwarded < FLOOD || pipe2(command->relay, O_CLOEXEC) != 0) return;
-  fcntl(command->output, F_SETPIPE_SZ, LARGE_PIPE);
+  fcntl(command->launch.output, F_SETPIPE_SZ, LARGE_PIPE);
   fcntl(command->relay[0], F_SETPIPE_SZ, SB_FRAME_MAX);
 }
 
 /* Moves input and output until the runner has something to say, or is too long about it. */
 static bool pump(Command *command) {
-  double give_up = command->job.deadline + RUNNER_PATIENCE;
+  double give_up = command->launch.job.deadline + SB_RUNNER_PATIENCE;
   for (bool cancelling = false;;) {
     SbReadiness now = sb_request_readiness(command->request);
     if (now.cancelled && !cancelling) {
       cancelling = true;
-      shutdown(command->runner.socket, SHUT_WR);
-      give_up = sb_now() + RUNNER_PATIENCE;
+      shutdown(command->launch.runner.socket, SHUT_WR);
+      give_up = sb_now() + SB_RUNNER_PATIENCE;
     }
     bool has_input = now.can_read || sb_buffer_size(&command->unwritten) > 0;
-    struct pollfd watched[] = {{command->runner.socket, POLLIN, 0},
-                               {now.credit > 0 ? command->output : -1, POLLIN, 0},
-                               {has_input ? command->input : -1, POLLOUT, 0},
+    struct pollfd watched[] = {{command->launch.runner.socket, POLLIN, 0},
+                               {now.credit > 0 ? command->launch.output : -1, POLLIN, 0},
+                               {has_input ? command->launch.input : -1, POLLOUT, 0},
                                {now.bell, POLLIN, 0}};
     poll(watched, SB_COUNT(watched), sb_poll_timeout(give_up));
     if (watched[0].revents) return true;
@@ -133,15 +100,12 @@ static bool pump(Command *command) {
 }
 
 static SbReport run(Command *command) {
-  SbRunner *runner = &command->runner;
+  SbRunner *runner = &command->launch.runner;
   for (int attempt = 0; attempt < 2; attempt++) {
-    if (!sb_runner_start(runner, command->job, command->strings, command->theirs))
+    if (!sb_runner_start(runner, command->launch.job, command->launch.strings,
+                         command->launch.theirs))
       return (SbReport){.ending = SB_BAD_PROGRAM, .value = errno};
-    if (!pump(command)) { /* the command has stopped its runner */
-      sb_signal_descendants(runner->pid, SIGKILL);
-      kill(runner->pid, SIGKILL);
-      return (SbReport){.ending = sb_now() < command->job.deadline ? SB_CANCELLED : SB_TIMED_OUT};
-    }
+    if (!pump(command)) return sb_runner_abort(runner, command->launch.job.deadline);
     SbReport report;
     ssize_t size = read(runner->socket, &report, sizeof report);
     if (size == sizeof report) return report;
@@ -149,58 +113,35 @@ static SbReport run(Command *command) {
     if (size >= 0 || errno != ECONNRESET) break;
     sb_close(&runner->socket);
   }
-  return (SbReport){.ending = SB_EXITED, .value = KILLED};
+  return (SbReport){.ending = SB_EXITED, .value = SB_KILLED};
 }
 
 static void answer(Command *command, SbReport report) {
   SbRequest *request = command->request;
-  const char *directory = command->strings, *program = strchr(directory, '\0') + 1;
-  if (report.ending == SB_BAD_DIRECTORY)
-    sb_request_fail_errno(request, report.value, "run a command in", directory);
-  if (report.ending == SB_BAD_PROGRAM)
-    sb_request_fail_errno(request, report.value, "start the shell", program);
+  sb_launch_check(&command->launch, request, report);
   /* Only what is in the pipe now: a background process may write for ever. */
   int left = 0;
-  ioctl(command->output, FIONREAD, &left);
+  ioctl(command->launch.output, FIONREAD, &left);
   for (size_t sent = 1; left > 0 && sent > 0; left -= (int)sent)
     sent = forward_output(command, (size_t)left);
   sb_request_reply(request, "ii", (int64_t)report.ending, (int64_t)report.value);
 }
 
-/* A server left in the background would die of SIGPIPE, or block, if nobody read its output. */
-static void discard_until_closed(int output) {
-  char bytes[INPUT_CHUNK];
-  fcntl(output, F_SETFL, 0);
-  while (read(output, bytes, sizeof bytes) > 0) {
-  }
-}
-
 void sb_op_execute(SbRequest *request) {
-  Command command = {.request = request,
-                     .theirs = {-1, -1, -1},
-                     .input = -1,
-                     .output = -1,
-                     .relay = {-1, -1},
-                     .runner.socket = -1};
-  command.strings = sb_request_string(request, &command.job.size);
-  int64_t milliseconds = sb_request_integer(request);
-  size_t script_size;
-  const char *script = sb_request_string(request, &script_size);
+  Command command = {.request = request, .launch = sb_launch_take(request), .relay = {-1, -1}};
   bool has_input = sb_request_integer(request);
   if (!sb_request_ok(request)) return;
-  command.job.deadline = milliseconds < 0 ? INFINITY : sb_now() + (double)milliseconds / 1000;
 
   sb_request_outlast_cancel(request);
-  if (open_descriptors(&command, script, script_size, has_input)) {
+  if (sb_launch_open_pipes(&command.launch, has_input)) {
     SbReport report = run(&command);
     if (report.reusable && !sb_request_readiness(request).cancelled)
-      sb_runner_recycle(&command.runner);
+      sb_runner_recycle(&command.launch.runner);
     answer(&command, report);
   } else {
     sb_request_fail_errno(request, errno, "prepare", "the command");
   }
   sb_request_finish(request);
   close_all_but_output(&command);
-  discard_until_closed(command.output);
-  sb_close(&command.output);
+  sb_launch_discard_output(&command.launch);
 }

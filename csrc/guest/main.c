@@ -18,10 +18,14 @@ static const struct {
   const char *name;
   void (*run)(SbRequest *request);
 } operations[] = {
-    {"execute", sb_op_execute}, {"delete", sb_op_delete}, {"edit", sb_op_edit},
-    {"ls", sb_op_ls},           {"read", sb_op_read},     {"read_page", sb_op_read_page},
-    {"stat", sb_op_stat},       {"write", sb_op_write},   {"save", sb_op_save},
-    {"search", sb_op_search},
+    {"execute", sb_op_execute},     {"delete", sb_op_delete},
+    {"edit", sb_op_edit},           {"ls", sb_op_ls},
+    {"read", sb_op_read},           {"read_page", sb_op_read_page},
+    {"stat", sb_op_stat},           {"write", sb_op_write},
+    {"save", sb_op_save},           {"search", sb_op_search},
+    {"job_start", sb_op_job_start}, {"job_list", sb_op_job_list},
+    {"job_read", sb_op_job_read},   {"job_write", sb_op_job_write},
+    {"job_wait", sb_op_job_wait},   {"job_resize", sb_op_job_resize},
 };
 
 static void operate(SbRequest *request) {

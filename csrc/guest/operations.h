@@ -7,6 +7,12 @@
 void sb_op_execute(SbRequest *request);
 void sb_op_delete(SbRequest *request);
 void sb_op_edit(SbRequest *request);
+void sb_op_job_start(SbRequest *request);
+void sb_op_job_list(SbRequest *request);
+void sb_op_job_read(SbRequest *request);
+void sb_op_job_write(SbRequest *request);
+void sb_op_job_wait(SbRequest *request);
+void sb_op_job_resize(SbRequest *request);
 void sb_op_ls(SbRequest *request);
 void sb_op_read(SbRequest *request);
 void sb_op_read_page(SbRequest *request);

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -71,6 +72,11 @@ static bool read_exactly(SbRequest *request, void *bytes, size_t size) {
 int64_t sb_request_integer(SbRequest *request) {
   uint64_t value;
   return read_exactly(request, &value, sizeof value) ? (int64_t)le64toh(value) : 0;
+}
+
+double sb_request_deadline(SbRequest *request) {
+  int64_t milliseconds = sb_request_integer(request);
+  return milliseconds < 0 ? INFINITY : sb_now() + (double)milliseconds / 1000;
 }
 
 const char *sb_request_string(SbRequest *request, size_t *size) {

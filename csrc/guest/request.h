@@ -20,6 +20,9 @@ bool sb_request_ok(SbRequest *request);
 int64_t sb_request_integer(SbRequest *request);
 const char *sb_request_string(SbRequest *request, size_t *size);
 
+/* An integer argument of milliseconds from now, or -1 for never, as a time for sb_now. */
+double sb_request_deadline(SbRequest *request);
+
 /* The input after the arguments: at least one byte, or 0 at its end and on failure. */
 size_t sb_request_read(SbRequest *request, void *bytes, size_t size);
 

@@ -2,11 +2,13 @@
 #include "guest/runner.h"
 
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -21,7 +23,7 @@ enum { SOCKET = STDIN_FILENO, SCRIPT_FD = 3, LAUNCH_STACK = 64 * 1024, SIGNAL_EX
 static const double GRACE_SECONDS = 0.5;
 
 typedef struct {
-  double deadline;
+  SbJobHeader header;
   int fds[SB_JOB_FDS];
   char *directory; /* the start of all the strings */
   char **arguments, **environment;
@@ -48,7 +50,7 @@ static bool receive(Job *job) {
   *job = (Job){0};
   if (sb_receive_fds(SOCKET, &header, sizeof header, job->fds, SB_JOB_FDS) != sizeof header)
     return false;
-  job->deadline = header.deadline;
+  job->header = header;
   job->directory = calloc(header.size + 1, 1);
   return job->directory &&
          recv(SOCKET, job->directory, header.size, MSG_WAITALL) == (ssize_t)header.size &&
@@ -63,6 +65,7 @@ static int become_command(void *argument) {
   dup2(job->fds[SB_JOB_INPUT], STDIN_FILENO);
   dup2(job->fds[SB_JOB_OUTPUT], STDOUT_FILENO);
   dup2(job->fds[SB_JOB_OUTPUT], STDERR_FILENO);
+  if (job->header.terminal) ioctl(STDIN_FILENO, TIOCSCTTY, 0);
   if (job->fds[SB_JOB_SCRIPT] >= 0) dup2(job->fds[SB_JOB_SCRIPT], SCRIPT_FD);
   sigset_t none;
   sigemptyset(&none);
@@ -80,15 +83,17 @@ static pid_t launch(Job *job) {
   return pid;
 }
 
+/* `shell` is 0 once it has been reaped, when its number may be someone else's. */
 static SbReport end_tree(pid_t shell, SbEnding ending) {
-  if (!sb_signal_descendants(getpid(), SIGTERM)) kill(-shell, SIGTERM);
+  if (!sb_signal_descendants(getpid(), SIGTERM) && shell) kill(-shell, SIGTERM);
   if (!sb_reap_until(sb_now() + GRACE_SECONDS)) {
-    kill(-shell, SIGKILL); /* at one stroke, which a fork bomb cannot outrun */
+    if (shell) kill(-shell, SIGKILL); /* at one stroke, which a fork bomb cannot outrun */
     sb_kill_descendants();
   }
   return (SbReport){.ending = ending};
 }
 
+/* Until the shell exits or, with none, until nothing is left. */
 static SbReport supervise(pid_t shell, double deadline, int child_signals) {
   struct pollfd watched[] = {{child_signals, POLLIN, 0}, {SOCKET, POLLIN, 0}};
   for (;;) {
@@ -96,11 +101,13 @@ static SbReport supervise(pid_t shell, double deadline, int child_signals) {
     struct signalfd_siginfo ignored;
     if (watched[0].revents && read(child_signals, &ignored, sizeof ignored) < 0) continue;
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+    pid_t pid;
+    while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
       if (pid != shell) continue;
       int code = WIFEXITED(status) ? WEXITSTATUS(status) : SIGNAL_EXIT + WTERMSIG(status);
       return (SbReport){.ending = SB_EXITED, .value = code};
     }
+    if (pid < 0) return (SbReport){.ending = SB_EXITED};
     if (watched[1].revents) return end_tree(shell, SB_CANCELLED);
     if (sb_now() >= deadline) return end_tree(shell, SB_TIMED_OUT);
   }
@@ -109,7 +116,9 @@ static SbReport supervise(pid_t shell, double deadline, int child_signals) {
 static SbReport run(Job *job, int child_signals) {
   if (chdir(job->directory) != 0) return (SbReport){.ending = SB_BAD_DIRECTORY, .value = errno};
   pid_t shell = launch(job);
-  if (!job->error) return supervise(shell, job->deadline, child_signals);
+  if (!job->error && job->header.background)
+    sb_write_all(SOCKET, &(SbReport){.ending = SB_RUNNING}, sizeof(SbReport));
+  if (!job->error) return supervise(shell, job->header.deadline, child_signals);
   if (shell > 0) waitpid(shell, NULL, 0);
   return (SbReport){.ending = SB_BAD_PROGRAM, .value = job->error};
 }
@@ -129,7 +138,9 @@ void sb_runner_main(void) {
     free((void *)job.arguments);
     /* What stays in the background must not be below the next command's runner. */
     report.reusable = sb_reap_until(0);
-    if (!sb_write_all(SOCKET, &report, sizeof report) || !report.reusable) break;
+    bool reported = sb_write_all(SOCKET, &report, sizeof report);
+    if (job.header.background && !report.reusable) supervise(0, INFINITY, child_signals);
+    if (!reported || !report.reusable || job.header.background) break;
   }
   _exit(0);
 }

@@ -17,9 +17,18 @@ enum { SB_JOB_INPUT, SB_JOB_OUTPUT, SB_JOB_SCRIPT, SB_JOB_FDS };
 typedef struct {
   double deadline;
   size_t size;
+  bool background; /* report the start too, and afterwards end what is left when the socket ends */
+  bool terminal;   /* the input is to be the controlling terminal */
 } SbJobHeader;
 
-typedef enum { SB_EXITED, SB_TIMED_OUT, SB_CANCELLED, SB_BAD_DIRECTORY, SB_BAD_PROGRAM } SbEnding;
+typedef enum {
+  SB_EXITED,
+  SB_TIMED_OUT,
+  SB_CANCELLED,
+  SB_BAD_DIRECTORY,
+  SB_BAD_PROGRAM,
+  SB_RUNNING,
+} SbEnding;
 
 typedef struct {
   SbEnding ending;
@@ -37,6 +46,9 @@ typedef struct {
 
 /* Gives a job to an idle runner or a new one. `fds[SB_JOB_SCRIPT]` may be -1. False with errno. */
 bool sb_runner_start(SbRunner *runner, SbJobHeader job, const char *strings, const int *fds);
+
+/* Kills a runner that does not answer, as when its command has stopped it, and all below it. */
+SbReport sb_runner_abort(const SbRunner *runner, double deadline);
 
 /* Keeps a reusable runner for the next job. */
 void sb_runner_recycle(SbRunner *runner);

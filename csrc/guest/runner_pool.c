@@ -1,11 +1,13 @@
 /* The guest's side of runners. One is kept between commands, which saves starting a process. */
 #include <errno.h>
 #include <pthread.h>
+#include <signal.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/control.h"
+#include "common/process_tree.h"
 #include "common/system.h"
 #include "guest/runner.h"
 
@@ -47,9 +49,16 @@ static bool send_job(SbRunner *runner, SbJobHeader job, const char *strings, con
 }
 
 bool sb_runner_start(SbRunner *runner, SbJobHeader job, const char *strings, const int *fds) {
-  *runner = exchange_idle((SbRunner){.socket = -1});
+  *runner = (SbRunner){.socket = -1};
+  if (!job.background) *runner = exchange_idle(*runner);
   if (runner->socket >= 0 && send_job(runner, job, strings, fds)) return true;
   return spawn(runner) && send_job(runner, job, strings, fds);
+}
+
+SbReport sb_runner_abort(const SbRunner *runner, double deadline) {
+  sb_signal_descendants(runner->pid, SIGKILL);
+  kill(runner->pid, SIGKILL);
+  return (SbReport){.ending = sb_now() < deadline ? SB_CANCELLED : SB_TIMED_OUT};
 }
 
 void sb_runner_recycle(SbRunner *runner) {

@@ -4,8 +4,10 @@
 #include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "binding/binding.h"
@@ -13,17 +15,63 @@
 
 #define TERMINAL_TYPE "sandbox.terminal"
 
-enum { READ_SIZE = 64 * 1024 };
+enum { READ_SIZE = 64 * 1024, RESIZED_WAIT_MS = 50 };
 
 typedef struct {
   int signals; /* a signalfd, or -1 */
+  sigset_t taken;
+  bool is_raw;
+  struct termios modes; /* to go back to */
 } Terminal;
 
 static int check_signals(lua_State *L) {
   return ((Terminal *)luaL_checkudata(L, 1, TERMINAL_TYPE))->signals;
 }
 
+static int terminal_restore(lua_State *L) {
+  Terminal *terminal = luaL_checkudata(L, 1, TERMINAL_TYPE);
+  if (terminal->is_raw) tcsetattr(STDIN_FILENO, TCSANOW, &terminal->modes);
+  terminal->is_raw = false;
+  return 0;
+}
+
+/* Also takes the other signals that would end the program with the terminal left raw. */
+static int terminal_make_raw(lua_State *L) { /* () -> true | nil, err */
+  static const int wanted[] = {SIGWINCH, SIGQUIT, SIGALRM, SIGUSR1, SIGUSR2};
+  Terminal *terminal = luaL_checkudata(L, 1, TERMINAL_TYPE);
+  if (tcgetattr(STDIN_FILENO, &terminal->modes) != 0)
+    return sb_fail_errno(L, errno, "set up", "the terminal");
+  for (size_t i = 0; i < SB_COUNT(wanted); i++)
+    sigaddset(&terminal->taken, wanted[i]);
+  pthread_sigmask(SIG_BLOCK, &terminal->taken, NULL);
+  signalfd(terminal->signals, &terminal->taken, 0);
+  struct termios raw = terminal->modes;
+  cfmakeraw(&raw);
+  if (tcsetattr(STDIN_FILENO, TCSANOW, &raw) != 0)
+    return sb_fail_errno(L, errno, "set up", "the terminal");
+  terminal->is_raw = true;
+  lua_pushboolean(L, true);
+  return 1;
+}
+
+static int size(lua_State *L) { /* () -> rows, columns | nothing */
+  struct winsize window;
+  if (ioctl(STDIN_FILENO, TIOCGWINSZ, &window) != 0 || !window.ws_row || !window.ws_col) return 0;
+  lua_pushinteger(L, window.ws_row);
+  lua_pushinteger(L, window.ws_col);
+  return 2;
+}
+
+/* Whether a signal waits that asks the program to end. */
+static bool is_interrupted(void) {
+  sigset_t pending;
+  sigpending(&pending);
+  sigdelset(&pending, SIGWINCH);
+  return !sigisemptyset(&pending);
+}
+
 static int terminal_close(lua_State *L) {
+  terminal_restore(L);
   sb_close(&((Terminal *)luaL_checkudata(L, 1, TERMINAL_TYPE))->signals);
   return 0;
 }
@@ -63,7 +111,8 @@ static int terminal_write(lua_State *L) { /* (fd, bytes, hurried) -> true | nil,
   size_t most = fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? left : PIPE_BUF;
   while (left > 0) {
     if (poll(fds, 2, lua_toboolean(L, 4) ? 0 : -1) < 0 && errno == EINTR) continue;
-    if (!fds[0].revents) break;
+    if (!fds[0].revents && (lua_toboolean(L, 4) || is_interrupted())) break;
+    if (!fds[0].revents && poll(fds, 1, RESIZED_WAIT_MS) < 1) continue;
     ssize_t size = write(fd, bytes, left < most ? left : most);
     if (size < 0 && (errno == EAGAIN || errno == EINTR)) continue;
     if (size < 0 && errno == EPIPE) return sb_fail(L, "closed", "the output has no reader");
@@ -87,6 +136,8 @@ static int take(lua_State *L) { /* () -> terminal | nil, err */
   }
   terminal->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
   if (terminal->signals < 0) return sb_fail_errno(L, errno, "watch", "signals");
+  terminal->taken = set;
+  terminal->is_raw = false;
   pthread_sigmask(SIG_BLOCK, &set, NULL);
   signal(SIGPIPE, SIG_IGN);
   return 1;
@@ -110,13 +161,16 @@ static int die(lua_State *L) { /* (signal) */
 }
 
 SB_EXPORT int luaopen_sandbox_core_terminal(lua_State *L) {
-  static const luaL_Reg methods[] = {
-      {"wait", terminal_wait}, {"read", terminal_read}, {"write", terminal_write}, {NULL, NULL}};
+  static const luaL_Reg methods[] = {{"wait", terminal_wait},       {"read", terminal_read},
+                                     {"write", terminal_write},     {"make_raw", terminal_make_raw},
+                                     {"restore", terminal_restore}, {NULL, NULL}};
   static const luaL_Reg functions[] = {
-      {"take", take}, {"is_terminal", is_terminal}, {"die", die}, {NULL, NULL}};
+      {"take", take}, {"is_terminal", is_terminal}, {"die", die}, {"size", size}, {NULL, NULL}};
   sb_define_type(L, TERMINAL_TYPE, methods, terminal_close);
   luaL_newlib(L, functions);
   lua_pushinteger(L, SIGPIPE);
   lua_setfield(L, -2, "SIGPIPE");
+  lua_pushinteger(L, SIGWINCH);
+  lua_setfield(L, -2, "SIGWINCH");
   return 1;
 }

@@ -16,6 +16,7 @@ local SCHEMA = {
   system = { type = "string" },
   max_steps = { type = "integer", min = 1, default = 40 },
   store = { type = "string" },
+  jobs = { type = "boolean" },
   summarize = { type = "boolean" },
   tools = { type = "list", items = { type = "table", fields = TOOL } },
   middleware = { type = "list", items = { type = "table" } },

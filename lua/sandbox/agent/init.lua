@@ -24,6 +24,7 @@ local stay = require "sandbox.agent.stay"
 ---@field private store sandbox.agent.Store
 ---@field private backend table
 ---@field private tools sandbox.Tool[]
+---@field private jobs? boolean
 ---@field private toolbox? sandbox.agent.Toolbox
 local Agent = { __name = "sandbox.agent" }
 Agent.__index = Agent
@@ -79,6 +80,7 @@ function Agent.new(given)
     store = require(store).new(config.store),
     backend = config.backend or THREAD_FILES,
     tools = config.tools,
+    jobs = config.jobs,
   }, Agent)
 end
 
@@ -99,13 +101,13 @@ end
 ---@return true?, sandbox.Error?
 function Agent:equip(run)
   if not self.backend.for_thread then
-    self.toolbox = self.toolbox or Toolbox.new(self.tools, self.backend)
+    self.toolbox = self.toolbox or Toolbox.new(self.tools, self.backend, self.jobs)
     run:equip(self.backend, self.toolbox)
     return stay.begin(run, self.backend)
   end
   local backend, err = self.backend:for_thread(run.context)
   if not backend then return nil, err end
-  run:equip(backend, Toolbox.new(self.tools, backend))
+  run:equip(backend, Toolbox.new(self.tools, backend, self.jobs))
   local begun, failure = stay.begin(run, self.backend)
   if not begun then return nil, failure end
   return self:check_store(backend)

@@ -24,6 +24,11 @@ function Composite:execute(job, output)
   return self.default.driver:execute(job, output)
 end
 
+function Composite:job(name, job, ...)
+  if name == "start" then job.env = assert(execute.environment(self.env, job.env)) end
+  return self.default.driver:job(name, job, ...)
+end
+
 function Composite:saver() return self.default.driver:saver() end
 
 -- The members belong to whoever opened them, and may be in other composites too.
@@ -46,6 +51,7 @@ local function open(config)
   local err = check_member("default", default)
   if err then return nil, err end
   local supports = { execute = default.supports.execute, delete = default.supports.delete }
+  supports.jobs = default.supports.jobs
   for given, box in pairs(config.routes) do
     local prefix = type(given) == "string" and given:find("^/") and path.resolve("/", given)
     if not prefix or prefix == "/" then

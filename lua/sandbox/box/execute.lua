@@ -72,8 +72,11 @@ function execute.environment(base, added)
   return merged
 end
 
+---@param box sandbox.Box
+---@param command string
+---@param given table Checked options.
 ---@return sandbox.Job?, sandbox.Error?
-local function make_job(box, command, given)
+function execute.prepare(box, command, given)
   if #command > MAX_COMMAND then
     return nil, errors.new("too_large", "the command is over 64 MiB; write it to a file")
   elseif command:find("\0", 1, true) then
@@ -100,7 +103,7 @@ function execute.run(box, command, given)
   options.argument("box:execute", "the command", command, "string")
   local checked = options.check("box:execute", given, schema)
   checked.max_output = checked.max_output or box.settings.max_output
-  local job, invalid = make_job(box, command, checked)
+  local job, invalid = execute.prepare(box, command, checked)
   if not job then return nil, invalid end
 
   local output <close> = Output.new(box.driver, checked)

@@ -3,6 +3,7 @@
 local errors = require "sandbox.errors"
 local execute = require "sandbox.box.execute"
 local files = require "sandbox.box.files"
+local jobs = require "sandbox.box.jobs"
 local life = require "sandbox.box.life"
 local options = require "sandbox.options"
 local scheduler = require "sandbox.runtime.scheduler"
@@ -15,6 +16,7 @@ local transfer = require "sandbox.box.transfer"
 ---@field staged_writes boolean
 ---@field named boolean
 ---@field snapshots boolean
+---@field jobs? boolean
 
 ---@class sandbox.Settings
 ---@field provider string
@@ -71,6 +73,9 @@ end
 
 Box.execute = operation(execute.run, "execute")
 Box.save_output = operation(execute.save_output)
+Box.spawn = operation(jobs.spawn, "jobs")
+Box.job = operation(jobs.find, "jobs")
+Box.jobs = operation(jobs.list, "jobs")
 Box.glob = operation(search.glob)
 Box.grep = operation(search.grep)
 Box.ls = operation(files.ls)

@@ -10,7 +10,7 @@ local STEP = 0.005
 local STYLES = { bold = 1, dim = 2, red = 31, green = 32, yellow = 33, cyan = 36 }
 
 local streams = assert(terminal.take())
-local main_task, input_ready, signal, output_failure
+local main_task, input_ready, signal, output_failure, on_resize
 
 local function interrupt()
   if main_task then main_task:cancel() end
@@ -61,10 +61,22 @@ function console.read()
   end
 end
 
+---Passes every key on unchanged while the result, a `<close>` value, lives.
+---@param resized fun() Called when the window's size changes. It must not wait.
+---@return table?, sandbox.Error?
+function console.raw(resized)
+  local done, err = streams:make_raw()
+  if not done then return nil, err end
+  on_resize = resized
+  return setmetatable({}, { __close = function() streams:restore() end })
+end
+
 local function wait()
   local caught, has_input = streams:wait(sandbox.fd(), sandbox.timeout(), input_ready ~= nil)
   if has_input then input_ready:resolve() end
   if not caught then return end
+  if caught == terminal.SIGWINCH then return on_resize() end
+  streams:restore()
   -- The second Ctrl-C does not wait. The keeper cleans up after a host that has died.
   if signal then terminal.die(caught) end
   signal = caught

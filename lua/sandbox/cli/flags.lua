@@ -117,6 +117,7 @@ function flags.open(args)
     shell = args.shell,
     state_dir = args.state_dir,
     snapshot = args.sandbox_snapshot_name,
+    name = args.name,
   }
   local box, err = sandbox.open(config)
   if not (config.snapshot and err and err.code == "not_found") then return box, err end

@@ -24,6 +24,7 @@ local COMMANDS = {
   "policy",
   "exec",
   "snapshot",
+  "console",
   "doctor",
 }
 

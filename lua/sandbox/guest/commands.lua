@@ -5,7 +5,7 @@ local errors = require "sandbox.errors"
 local options = require "sandbox.options"
 local scheduler = require "sandbox.runtime.scheduler"
 
-local commands = {}
+local commands = { LIMITS = { "memory", "processes", "disk", "cpus" } } -- as SbLimit numbers them
 
 -- The text reaches the shell in a variable, so it is in no process's arguments. The names are terse
 -- so that `pkill -f WORD` does not find its word here either.
@@ -14,7 +14,18 @@ local LONGEST_IN_VARIABLE = 100000 -- the kernel's limit is 128 KiB
 local EXITED, TIMED_OUT = 0, 1
 local SAVED_BYTES, SAVED_FILES = 128 << 20, 1000
 
-local function start(guest, job)
+---@param seconds number
+---@return integer milliseconds Or -1 for no limit.
+function commands.milliseconds(seconds) return seconds < 1e12 and math.ceil(seconds * 1000) or -1 end
+
+---Starts an operation whose first arguments are those of csrc/guest/launch.h.
+---@param guest sandbox.Guest
+---@param name string
+---@param job sandbox.Job
+---@param format string Of the further arguments.
+---@param ... string|integer
+---@return sandbox.Request
+function commands.launch(guest, name, job, format, ...)
   local text, script = job.command, ""
   if #text > LONGEST_IN_VARIABLE then
     text, script = ". /dev/fd/3", "exec 3<&-; " .. text
@@ -26,14 +37,12 @@ local function start(guest, job)
   for name, value in pairs(job.env) do
     strings[#strings + 1] = name .. "=" .. value
   end
-  local request = guest.channel:request(
-    "execute",
-    "s4i8s4i8",
-    table.concat(strings, "\0") .. "\0",
-    job.timeout < 1e12 and math.ceil(job.timeout * 1000) or -1,
-    script,
-    job.stdin and 1 or 0
-  )
+  local packed, timeout = table.concat(strings, "\0") .. "\0", commands.milliseconds(job.timeout)
+  return guest.channel:request(name, "s4i8s4" .. format, packed, timeout, script, ...)
+end
+
+local function start(guest, job)
+  local request = commands.launch(guest, "execute", job, "i8", job.stdin and 1 or 0)
   request.deadline = core.now() + job.timeout
   if type(job.stdin) == "string" then request:queue(job.stdin, true) end
   return request

@@ -12,6 +12,7 @@ local files = require "sandbox.guest.files"
 return {
   execute = commands.execute,
   saver = commands.saver,
+  job = function(guest, name, ...) return require("sandbox.guest.jobs")[name](guest, ...) end,
   search = require "sandbox.guest.search",
   ls = files.ls,
   stat = files.stat,

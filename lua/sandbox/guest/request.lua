@@ -110,7 +110,9 @@ end
 local GUEST_CODES = {}
 for code in
   ([[file_not_found is_directory not_a_directory permission_denied invalid_path invalid_argument
-  no_match multiple_matches not_text too_large no_space io_error unsupported]]):gmatch("%S+")
+  no_match multiple_matches not_text too_large no_space io_error unsupported not_found]]):gmatch(
+    "%S+"
+  )
 do
   GUEST_CODES[code] = true
 end

@@ -12,7 +12,7 @@ local SCHEMA = {
   timeout = { type = "number", min = 0 },
 }
 
-local SOMETIMES_OFFERED = { execute = true, delete = true }
+local SOMETIMES_OFFERED = { execute = true, delete = true, job_input = true }
 
 -- A misspelt name would leave the real tool unguarded, and nothing else would show it.
 local function warn_of_unknown(listed, request)
@@ -33,6 +33,8 @@ end
 ---@return sandbox.Middleware
 return function(given)
   local config = options.check("approval", given, SCHEMA)
+  -- Input can make a job run anything, and a function that judges commands cannot judge that.
+  if config.tools.job_input == nil and config.tools.execute then config.tools.job_input = true end
   return {
     name = "approval",
     model = function(request, proceed)

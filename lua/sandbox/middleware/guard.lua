@@ -18,6 +18,7 @@ local options = require "sandbox.options"
 ---@field default? "allow"|"ask"|"deny" For what no rule matches; "allow" if omitted.
 ---@field builtin? boolean False leaves out the rules against destructive commands.
 ---@field tools? table<string, string> Each guarded tool, and its argument that holds the command.
+---@field job_input? "allow"|"ask"|"deny" For text sent to a background job; "ask" if omitted.
 ---@field timeout? number Seconds, after which a question is rejected.
 
 local SCHEMA = {
@@ -25,8 +26,18 @@ local SCHEMA = {
   default = { type = "string", one_of = { "allow", "ask", "deny" }, default = "allow" },
   builtin = { type = "boolean", default = true },
   tools = { type = "table", items = { type = "string" }, default = { execute = "command" } },
+  job_input = { type = "string", one_of = { "allow", "ask", "deny" }, default = "ask" },
   timeout = { type = "number", min = 0 },
 }
+
+-- The job may be a shell, and a command may reach it in pieces, so no text is known to be harmless.
+local function judge_input(config, verdict_on, call)
+  local text = call.args.text
+  if text == nil or text == "" or text == "\3" then return "allow" end
+  local mode, reason = verdict_on(tostring(text), call.context.filter)
+  if mode == "deny" or (mode == "ask" and config.job_input == "allow") then return mode, reason end
+  return config.job_input, "input to a job, which may run it as commands"
+end
 
 ---@param given? sandbox.GuardOptions
 ---@return sandbox.Middleware
@@ -37,9 +48,11 @@ return function(given)
     name = "guard",
     tool = function(call, proceed)
       local line = config.tools[call.name] and call.args[config.tools[call.name]]
-      if line == nil then return proceed(call) end
+      if line == nil and call.name ~= "job_input" then return proceed(call) end
       local mode, reason = "ask", "its command is not a string"
-      if type(line) == "string" then
+      if line == nil then
+        mode, reason = judge_input(config, verdict_on, call)
+      elseif type(line) == "string" then
         mode, reason = verdict_on(line, call.context.filter)
       end
       if mode == "allow" then return proceed(call) end

@@ -55,6 +55,7 @@ function provider.declare(declared, load)
   options.delete_after = { type = "number", min = 0, doc = "Remove it this long after a stop" }
   supports.execute, supports.delete, supports.named = true, true, true
   supports.snapshots = true
+  supports.jobs = true
   declared.supports = supports
 
   function declared.open(config) return provider.open(load(), config) end

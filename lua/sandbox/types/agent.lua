@@ -7,6 +7,7 @@
 ---@field system? string Replaces the default system prompt.
 ---@field max_steps? integer 40 by default.
 ---@field store? string A SQLite file for the threads. Omitted: they are kept in memory.
+---@field jobs? boolean Lets the model run background jobs.
 ---@field summarize? boolean False turns the default summariser off.
 ---@field tools? sandbox.Tool[]
 ---@field middleware? sandbox.Middleware[] The first is outermost.

@@ -37,6 +37,7 @@
 ---@field start? fun(self): true?, sandbox.Error?
 ---@field hold? fun(self, key: string?, seconds: number?): true?, sandbox.Error? Nil releases.
 ---@field execute fun(self, job: sandbox.Job, out: sandbox.Output): sandbox.Ending?, sandbox.Error?
+---@field job? fun(self, name: string, ...): any, sandbox.Error? A function of sandbox.guest.jobs.
 ---@field saver fun(self): sandbox.Saver
 ---@field info fun(self): table A new table each time.
 ---@field can_write fun(self, host_path: string): boolean

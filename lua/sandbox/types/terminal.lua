@@ -3,6 +3,7 @@
 
 ---@class sandbox.core.terminal
 ---@field SIGPIPE integer
+---@field SIGWINCH integer
 local terminal = {}
 
 ---@class sandbox.core.Terminal
@@ -26,6 +27,15 @@ function Terminal:read() end
 ---@param hurried boolean Whether a signal came earlier.
 ---@return true?, sandbox.Error?
 function Terminal:write(fd, bytes, hurried) end
+
+---Passes every key on unchanged, until `restore`. SIGWINCH then wakes `wait` too.
+---@return true?, sandbox.Error?
+function Terminal:make_raw() end
+
+function Terminal:restore() end
+
+---@return integer? rows, integer? columns Of standard input.
+function terminal.size() end
 
 ---From now on SIGHUP, SIGINT and SIGTERM only wake `wait`, and SIGPIPE is ignored.
 ---@return sandbox.core.Terminal?, sandbox.Error?

@@ -38,8 +38,11 @@ local BUILTINS = {
 
 ---@param own sandbox.Tool[] One of these replaces a built-in tool of the same name.
 ---@param backend sandbox.Box
+---@param jobs? boolean
 ---@return sandbox.agent.Toolbox
-function Toolbox.new(own, backend)
+function Toolbox.new(own, backend, jobs)
+  local builtins = BUILTINS
+  if jobs and backend.supports.jobs then builtins = require "sandbox.agent.tools.jobs"(BUILTINS) end
   local offered, by_name, replaced = {}, {}, {}
   local function add(tool, parameters, builtin)
     by_name[tool.name] =
@@ -50,7 +53,7 @@ function Toolbox.new(own, backend)
   for _, tool in ipairs(own) do
     replaced[tool.name] = true
   end
-  for _, tool in ipairs(BUILTINS) do
+  for _, tool in ipairs(builtins) do
     if not replaced[tool.name] and (not tool.needs or backend.supports[tool.needs]) then
       local parameters = { type = "object", properties = tool.properties, required = tool.required }
       add(tool, values.copy(parameters), true)
