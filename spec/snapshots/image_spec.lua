@@ -47,7 +47,8 @@ describe("an image", function()
       local upper = world:tar(
         [[mkdir -p d/opaque/sub d/ro bin; cd d; echo 2 > one
         touch .wh.gone .wh.new new opaque/.wh..wh..opq opaque/sub/new ro/f swap ../bin/via; cd ..]],
-        "d/opaque/sub/new d/opaque/.wh..wh..opq d/new d/.wh.new d/.wh.gone d/ro/f d/one d/swap bin/via"
+        "d/opaque/sub/new d/opaque/.wh..wh..opq d/new d/.wh.new d/.wh.gone "
+          .. "d/ro/f d/one d/swap bin/via"
       )
       local image =
         { layers = { base, lower, upper }, env = { "PATH=/bin", "A=b=c", "HOME=/root" } }
@@ -163,6 +164,16 @@ describe("an image", function()
     assert.same({}, host.list(outside))
   end)
 
+  it("takes no rule in `paths` that would have no effect", function()
+    assert(world:import(base))
+    local denying = world:with { snapshot = "s", paths = { deny = { "/bin/sh" } } }
+    assert.equal("unsupported", (code(sandbox.open(denying))))
+    local project = world:sh "echo secret > .env"
+    local box <close> =
+      world:open { snapshot = "s", workspace = project, paths = { deny = { ".env" } } }
+    assert.equal(1, assert(box:execute("cat .env")).exit_code)
+  end)
+
   it("is writable for each sandbox alone, and saved with its changes", function()
     assert(world:import(world:oci { { layers = { base }, env = { "A=1" } } }))
     local mounts = { { source = world:sh "touch m", target = "/new/data" } }
@@ -188,7 +199,8 @@ describe("an image", function()
     local output = host.run_lua(
       ([[local box <close> = assert(require("sandbox").open {
         snapshot = "s", state_dir = %q, mounts = { { source = %q, target = "/usr/data" } } })
-      print(box:info().root, box:execute("touch w /x /bin/x 2>&-; ls w /usr/data /x /bin/x 2>&-").output)
+      local result = box:execute("touch w /x /bin/x 2>&-; ls w /usr/data /x /bin/x 2>&-")
+      print(box:info().root, result.output)
       assert(box:snapshot("again"))]]):format(world.state, old),
       ('PATH=%s:"$PATH"'):format(old)
     )

@@ -99,7 +99,7 @@ describe("sandbox.snapshots", function()
     assert.matches("^CREATED.-NAME\n[^\n]* 1  no +b\n$", snapshot("list").out)
     assert.equal("b", json.decode(snapshot("list --json").out).snapshots[1].name)
     assert.same(
-      { out = "", err = 'sandbox: there is no snapshot named "a"\n', code = 1 },
+      { out = "", err = 'sandbox: no snapshot is named "a"\n', code = 1 },
       snapshot("rm a")
     )
     assert.equal(1, snapshot("create a absent").code)

@@ -24,7 +24,8 @@ local COMPRESSIONS = { gz = "gzip", tgz = "gzip", zst = "zstd", xz = "xz", bz2 =
 function archive.export(state, name, file, draft)
   local record, err = store.pin(state, name, draft)
   if not record then return nil, err end
-  local index, done = { version = VERSION, digests = {} }, nil
+  local index = { version = VERSION, digests = {} }
+  local done
   if record.image then
     done, err = helper.run("pack", { store.root(state, record.image.id), draft .. "/root.tar" })
     if not done then return nil, err end

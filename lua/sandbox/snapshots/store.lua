@@ -119,7 +119,7 @@ local function lock_store(state)
   return lock(state .. "/snapshots.lock")
 end
 
-local function missing(name) return errors.new("not_found", "there is no snapshot named %q", name) end
+local function missing(name) return errors.new("not_found", "no snapshot is named %q", name) end
 
 ---Links a snapshot's files into a directory, where they stay whatever becomes of the snapshot.
 ---@param state string

@@ -3,6 +3,7 @@ local Keeper = require "sandbox.resident.keeper"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local path = require "sandbox.box.path"
+local root = require "sandbox.snapshots.root"
 local scheduler = require "sandbox.runtime.scheduler"
 
 local image = {}
@@ -87,6 +88,19 @@ local function bind_around(top, directory, targets, add)
   return count
 end
 
+---A rule that would silently leave a file of the image as it is.
+local function find_idle_rule(box, targets)
+  for kind, list in pairs(box.config.paths or {}) do
+    for _, given in ipairs((kind == "deny" or box.writable_root) and list or {}) do
+      local target, mounted = path.resolve(box.cwd, given) or "/", false
+      for _, outer in ipairs(targets) do
+        mounted = mounted or path.below(outer, target) ~= nil
+      end
+      if not mounted and root.resolve(box.image_root, target) then return target end
+    end
+  end
+end
+
 ---The first arguments of bubblewrap, which mount the root.
 ---@param box sandbox.Resident
 ---@param places sandbox.Place[]
@@ -112,6 +126,15 @@ function image.arguments(box, places, fixed)
       local advice = "cannot mount at %s: %s is a link in the image; give another target"
       return nil, errors.new("permission_denied", advice, target, link)
     end
+  end
+  local idle = find_idle_rule(box, targets)
+  if idle then
+    return nil,
+      errors.new(
+        "unsupported",
+        "cannot protect %s: it is the image's; leave it out of `paths`",
+        idle
+      )
   end
   if box.writable_root then
     return { "--overlay-src", top, "--overlay", upper, box.directory .. "/root/work", "/" }
