@@ -40,7 +40,7 @@ function World:names()
 end
 
 -- All that the state directory holds, one level down.
-function World:stored() return (host.run("find %s -mindepth 2 -maxdepth 2 2>/dev/null", self.state)) end
+function World:stored() return (host.run("find %s -mindepth 2 -maxdepth 2 2>&-", self.state)) end
 
 -- Runs a script in a new directory, and gives that.
 function World:sh(script)

@@ -77,12 +77,12 @@ local function import_export(outer, draft, record, budget)
     if not file then return nil, damaged("a part is missing") end
     local arguments = part == "root" and { "-i", file, draft .. "/image/root" }
       or { file, draft .. "/" .. part }
-    local done, err = unpack_verified(arguments, "sha256:" .. digest, part .. ".tar", budget)
-    if done and part ~= "root" then
+    local _, err = unpack_verified(arguments, "sha256:" .. digest, part .. ".tar", budget)
+    if not err and part ~= "root" then
       record.parts[part] = true
-      done, err = core.link(file, ("%s/snapshot/%s.tar"):format(draft, part))
+      err = select(2, core.link(file, ("%s/snapshot/%s.tar"):format(draft, part)))
     end
-    if not done then return nil, err end
+    if err then return nil, err end
   end
   if not index.digests.root then return helper.run("sync", { draft }) end
   local env, err = manifest.environment(index.env)

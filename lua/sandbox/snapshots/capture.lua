@@ -48,6 +48,7 @@ local function inside(guest, places, top)
   return arguments
 end
 
+---@return any, sandbox.Error?
 local function save_root(driver, draft, record, arguments, budget)
   if not driver.writable_root then
     record.image = driver.image

@@ -77,7 +77,7 @@ function helper.run(command, arguments, budget)
   end
   said = core.repair(said):gsub("%c", "?")
   local code, message = said:match("^([%l_]+) (.*)")
-  return nil, errors.new(code or "io_error", message or "sandbox-archive has died. " .. said)
+  return nil, errors.new(code or "io_error", message or ("sandbox-archive has died. " .. said))
 end
 
 return helper

@@ -1,4 +1,5 @@
 -- sandbox.snapshots: lists, deletes, exports and imports snapshots. See docs/snapshots.md.
+local drafts = require "sandbox.snapshots.drafts"
 local errors = require "sandbox.errors"
 local helper = require "sandbox.snapshots.helper"
 local host_paths = require "sandbox.providers.host_paths"
@@ -79,7 +80,7 @@ function snapshots.export(name, file, where)
     local function export(draft)
       return require("sandbox.snapshots.archive").export(state, name, real, draft)
     end
-    return about_file("export to", file, store.with_draft(state, export))
+    return about_file("export to", file, drafts.with(state, export))
   end)
 end
 

@@ -3,6 +3,7 @@
 local errors = require "sandbox.errors"
 local helper = require "sandbox.snapshots.helper"
 local root = require "sandbox.snapshots.root"
+local scheduler = require "sandbox.runtime.scheduler"
 local store = require "sandbox.snapshots.store"
 
 local manifest = {}
@@ -16,6 +17,7 @@ local ARCHITECTURES = { x86_64 = "amd64", aarch64 = "arm64", i686 = "386", armv7
 ---@field env table<string, string>
 
 -- Raised, and caught in `manifest.read`.
+---@return any never
 local function fail(code, message, ...)
   local err = errors.new(code, message, ...)
   err.message = err.message:sub(1, 1000):gsub("%c", "?")
@@ -55,7 +57,9 @@ local function named_file(top, name)
   return digits and #digits == DIGITS.sha256 and verified(file, "sha256:" .. digits) or file
 end
 
+---@return table
 local function document(file)
+  scheduler.breathe()
   return store.read_json(file)
     or fail("invalid_archive", "%s is not JSON of at most 4 MiB", file:match("[^/]*$"))
 end
@@ -109,9 +113,10 @@ local function has_tag(image, wanted)
   return false
 end
 
+---@return table
 local function choose(images, settings)
   local machine = must(helper.run("machine", {}))
-  local wanted = settings.platform or "linux/" .. (ARCHITECTURES[machine] or machine)
+  local wanted = settings.platform or ("linux/" .. (ARCHITECTURES[machine] or machine))
   local offered, chosen = {}, nil
   for i, image in ipairs(images) do
     local config = document(image.config)
@@ -137,7 +142,7 @@ local function choose(images, settings)
   elseif chosen.rival then
     fail("invalid_argument", "it holds %s; choose one with `image`", holds)
   end
-  return chosen
+  return assert(chosen)
 end
 
 ---@param settings any A list of NAME=VALUE.

@@ -2,6 +2,7 @@
 -- the record and the anchor, and with a writable image root/upper and root/work.
 local Keeper = require "sandbox.resident.keeper"
 local core = require "sandbox.core"
+local drafts = require "sandbox.snapshots.drafts"
 local errors = require "sandbox.errors"
 local helper = require "sandbox.snapshots.helper"
 local store = require "sandbox.snapshots.store"
@@ -36,7 +37,7 @@ end
 ---@return sandbox.core.Descriptor? claim Keeps it from being swept, until it is closed.
 ---@return sandbox.Error?
 function origin.seed(state, provider, config, directory)
-  local claim, err = store.claim(directory)
+  local claim, err = drafts.claim(directory)
   if claim then err = select(2, fill(state, provider, config, directory)) end
   if not err then return claim end
   if claim then claim:close() end

@@ -10,6 +10,7 @@ local HostFile = require "sandbox.box.host_file"
 local Keeper = require "sandbox.resident.keeper"
 local core = require "sandbox.core"
 local directory = require "sandbox.resident.directory"
+local drafts = require "sandbox.snapshots.drafts"
 local errors = require "sandbox.errors"
 local helper = require "sandbox.snapshots.helper"
 local json = require "sandbox.json"
@@ -43,8 +44,6 @@ function store.check_name(name)
 end
 
 local function place(state, name) return state .. "/snapshots/" .. directory.file_name(name) end
-
-local function scratch(state) return state .. "/scratch/" .. core.random_id() end
 
 ---@param state string
 ---@param id string
@@ -83,34 +82,6 @@ function store.describe(record)
     files = record.files,
     image = record.image ~= nil,
   }
-end
-
----Makes a directory under `scratch`, which no keeper sweeps while the result is open.
----@param path string
----@return sandbox.core.Descriptor?, sandbox.Error?
-function store.claim(path)
-  local made, err = core.mkdir(path)
-  if not made then return nil, err end
-  local claim, failure = core.try_lock(path, true)
-  if claim then return claim end
-  return nil, failure or errors.new("io_error", "cannot lock %s; try again", path)
-end
-
----Runs `work` with a directory that is then removed, with whatever is still in it.
----@param state string
----@param work fun(draft: string): any, sandbox.Error?
----@return any, sandbox.Error?
-function store.with_draft(state, work)
-  local draft, gone = scratch(state), nil
-  local claim <close>, refusal = store.claim(draft)
-  if not claim then return nil, refusal end
-  local result, err
-  do
-    local _ <close> = setmetatable({}, { __close = function() gone = Keeper.remove(draft) end })
-    result, err = work(draft)
-  end
-  assert(gone):wait()
-  return result, err
 end
 
 local function lock_store(state)
@@ -157,7 +128,7 @@ end
 ---@param state string
 function store.collect(state)
   for _, id in ipairs(core.list(state .. "/images") or {}) do
-    local image, trash = state .. "/images/" .. id, scratch(state)
+    local image, trash = state .. "/images/" .. id, drafts.path(state)
     local unused = core.link_count(image .. "/anchor") == 1 and not is_named_in_a_record(state, id)
     if unused and os.rename(image, trash) then Keeper.remove(trash):wait() end
   end
@@ -176,8 +147,8 @@ local function publish_image(state, draft, image)
   if not done then return nil, err end
   done, err = core.link(draft .. "/image/anchor", draft .. "/snapshot/anchor")
   if not done then return nil, err end
-  done, err = helper.run("sync", { draft })
-  if not done then return nil, err end
+  local synced, failure = helper.run("sync", { draft })
+  if not synced then return nil, failure end
   core.mkdir(state .. "/images")
   return rename(draft .. "/image", state .. "/images/" .. image.id)
 end
@@ -211,7 +182,7 @@ function store.create(state, name, settings, fill)
   if invalid then return nil, invalid end
   if not settings.replace and core.stat(place(state, name)) then return nil, taken(name) end
   local record = { name = name, parts = {} }
-  local made, failure = store.with_draft(state, function(draft)
+  local made, failure = drafts.with(state, function(draft)
     core.mkdir(draft .. "/snapshot")
     core.mkdir(draft .. "/image")
     local budget = { max_size = settings.max_size, max_files = settings.max_files }
@@ -246,7 +217,7 @@ end
 ---@param name string
 ---@return true?, sandbox.Error?
 function store.delete(state, name)
-  local deleted, err = store.with_draft(state, function(draft)
+  local deleted, err = drafts.with(state, function(draft)
     local held <close>, refusal = lock_store(state)
     if not held then return nil, refusal end
     if not core.stat(place(state, name)) then return nil, missing(name) end
