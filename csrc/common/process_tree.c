@@ -49,14 +49,20 @@ static pid_t take_pid(SbBuffer *pids) {
   return 0;
 }
 
-bool sb_signal_descendants(pid_t root, int signal) {
+bool sb_visit_processes(pid_t root, bool deep, void (*visit)(pid_t, void *), void *context) {
   SB_AUTO(sb_buffer_free) SbBuffer queue = {0};
   bool listed = append_children(&queue, root);
   for (pid_t pid; (pid = take_pid(&queue)) > 0;) {
-    append_children(&queue, pid); /* first: a dead parent lists none */
-    kill(pid, signal);
+    if (deep) append_children(&queue, pid); /* first: a dead parent lists none */
+    visit(pid, context);
   }
   return listed;
+}
+
+static void send_signal(pid_t pid, void *signal) { kill(pid, *(int *)signal); }
+
+bool sb_signal_descendants(pid_t root, int signal) {
+  return sb_visit_processes(root, true, send_signal, &signal);
 }
 
 bool sb_reap_until(double deadline) {

@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* Visits the children of `root` or, if `deep`, all its descendants. The result is as below. */
+bool sb_visit_processes(pid_t root, bool deep, void (*visit)(pid_t, void *), void *context);
+
 /* Signals the descendants of `root`, parents first. False if the kernel does not list children. */
 bool sb_signal_descendants(pid_t root, int signal);
 

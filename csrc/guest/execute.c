@@ -1,4 +1,5 @@
-/* execute(strings, milliseconds or -1, script, has_input), then stdin -> output, (ending, code).
+/* execute(strings, milliseconds or -1, script, has_input), then stdin -> output, (ending, code,
+   limit).
    launch.h explains the first three. */
 #include <errno.h>
 #include <fcntl.h>
@@ -11,6 +12,7 @@
 
 #include "common/frame.h"
 #include "guest/launch.h"
+#include "guest/limits.h"
 #include "guest/operations.h"
 
 enum { INPUT_CHUNK = 64 * 1024, FLOOD = 256 * 1024, LARGE_PIPE = 512 * 1024, NAP_NS = 100000 };
@@ -116,7 +118,7 @@ static SbReport run(Command *command) {
   return (SbReport){.ending = SB_EXITED, .value = SB_KILLED};
 }
 
-static void answer(Command *command, SbReport report) {
+static void answer(Command *command, SbReport report, SbLimit limit) {
   SbRequest *request = command->request;
   sb_launch_check(&command->launch, request, report);
   /* Only what is in the pipe now: a background process may write for ever. */
@@ -124,7 +126,7 @@ static void answer(Command *command, SbReport report) {
   ioctl(command->launch.output, FIONREAD, &left);
   for (size_t sent = 1; left > 0 && sent > 0; left -= (int)sent)
     sent = forward_output(command, (size_t)left);
-  sb_request_reply(request, "ii", (int64_t)report.ending, (int64_t)report.value);
+  sb_request_reply(request, "iii", (int64_t)report.ending, (int64_t)report.value, (int64_t)limit);
 }
 
 void sb_op_execute(SbRequest *request) {
@@ -134,10 +136,12 @@ void sb_op_execute(SbRequest *request) {
 
   sb_request_outlast_cancel(request);
   if (sb_launch_open_pipes(&command.launch, has_input)) {
+    SbWatch watch = sb_limits_begin(&command.launch.job);
     SbReport report = run(&command);
+    SbLimit limit = sb_limits_end(&watch, report);
     if (report.reusable && !sb_request_readiness(request).cancelled)
       sb_runner_recycle(&command.launch.runner);
-    answer(&command, report);
+    answer(&command, report, limit);
   } else {
     sb_request_fail_errno(request, errno, "prepare", "the command");
   }

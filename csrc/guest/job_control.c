@@ -21,7 +21,7 @@ typedef struct {
 
 static State state_of(const SbJob *job) {
   double seconds = (sb_job_runs(job) ? sb_now() : job->ended_at) - job->started_at;
-  return (State){job->report.ending, job->report.value, 0, (int64_t)(seconds * 1000)};
+  return (State){job->report.ending, job->report.value, job->limit, (int64_t)(seconds * 1000)};
 }
 
 /* Lets go of the lock until the job may have changed or `writable` is. False when it is time to

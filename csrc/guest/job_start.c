@@ -68,7 +68,9 @@ static bool pump(SbJob *job, SbRequest *request, bool attached, double deadline)
 }
 
 static void record_end(SbJob *job, SbReport report) {
+  SbLimit limit = sb_limits_end(&job->watch, report);
   sb_jobs_lock();
+  job->limit = limit;
   /* Bounded, because a process that it left behind may write for ever. */
   for (int64_t end = job->total + SB_JOB_RING; job->total < end && take_output(job) > 0;) {
   }
@@ -98,7 +100,6 @@ static void serve(SbJob *job, SbRequest *request, bool attached) {
 }
 
 static SbReport start(SbLaunch *launch, struct winsize size) {
-  launch->job.background = true;
   if (!(size.ws_row ? sb_launch_open_terminal(launch, size) : sb_launch_open_pipes(launch, true)) ||
       !sb_runner_start(&launch->runner, launch->job, launch->strings, launch->theirs))
     return (SbReport){.ending = SB_BAD_PROGRAM, .value = errno};
@@ -128,7 +129,10 @@ void sb_op_job_start(SbRequest *request) {
     sb_request_fail(request, "too_large", "%d jobs are running; kill one, or wait for one",
                     SB_MAX_RUNNING_JOBS);
   } else {
+    job->launch.job.background = true;
+    job->watch = sb_limits_begin(&job->launch.job);
     job->report = start(&job->launch, size);
+    if (!sb_job_runs(job)) sb_limits_end(&job->watch, job->report);
     sb_launch_check(&job->launch, request, job->report);
   }
   if (sb_job_runs(job)) {

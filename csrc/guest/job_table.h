@@ -3,6 +3,7 @@
 #define SB_JOB_TABLE_H
 
 #include "guest/launch.h"
+#include "guest/limits.h"
 
 enum { SB_MAX_RUNNING_JOBS = 64, SB_MAX_ENDED_JOBS = 64, SB_JOB_RING = 1024 * 1024 };
 
@@ -20,6 +21,8 @@ typedef struct SbJob {
   char *label;
   double started_at, ended_at;
   SbLaunch launch;
+  SbWatch watch;
+  SbLimit limit;
   SbReport report; /* SB_RUNNING until the shell has exited */
   bool gone;       /* and so has all that it left behind */
   bool doomed;     /* a host has asked for its end */

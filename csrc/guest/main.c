@@ -9,6 +9,7 @@
 
 #include "common/control.h"
 #include "guest/activity.h"
+#include "guest/limits.h"
 #include "guest/operations.h"
 #include "guest/resolve.h"
 #include "guest/runner.h"
@@ -32,7 +33,9 @@ static void operate(SbRequest *request) {
   const char *name = sb_request_string(request, NULL);
   for (size_t i = 0; i < SB_COUNT(operations); i++) {
     if (strcmp(name, operations[i].name) != 0) continue;
-    operations[i].run(request);
+    void (*run)(SbRequest *) = operations[i].run;
+    bool stores = run == sb_op_write || run == sb_op_edit || run == sb_op_save;
+    if (!stores || sb_limits_admit(request)) run(request);
     return;
   }
   sb_request_fail(request, "unsupported", "this guest has no operation \"%s\"", name);
@@ -60,8 +63,9 @@ int main(int argc, char **argv) {
   if (argc > 1 && strcmp(argv[1], SB_RUNNER_FLAG) == 0) sb_runner_main();
 
   bool kept = strcmp(argv[argc - 1], SB_KEPT_FLAG) == 0;
-  sb_close_from(kept ? SB_CONTROL_FD + 1 : SB_CONTROL_FD);
-  fcntl(SB_CONTROL_FD, F_SETFD, FD_CLOEXEC);
+  int first_free = kept ? SB_CONTROL_FD + 1 : SB_CONTROL_FD;
+  if (!sb_limits_adopt(first_free)) return 1;
+  if (kept) fcntl(SB_CONTROL_FD, F_SETFD, FD_CLOEXEC);
   if (argc > 2 && strcmp(argv[1], SB_ROOT_FLAG) == 0 && !sb_confine(argv[2])) {
     perror(argv[2]);
     return 1;

@@ -40,7 +40,7 @@ static void send_frame(SbRequest *request, SbFrameType type, const char *bytes, 
   sb_session_send(request->session, frame);
 }
 
-size_t sb_request_read(SbRequest *request, void *bytes, size_t size) {
+static size_t take_input(SbRequest *request, void *bytes, size_t size) {
   while (sb_request_ok(request) && !sb_request_readiness(request).can_read)
     await_bell(request);
   if (!sb_request_ok(request)) return 0;
@@ -60,9 +60,21 @@ size_t sb_request_read(SbRequest *request, void *bytes, size_t size) {
   return size;
 }
 
+void sb_request_limit_input(SbRequest *request, size_t room) {
+  request->room = room;
+  if (room == 0)
+    sb_request_fail(request, "no_space", "the sandbox's disk limit is reached; delete some files");
+}
+
+size_t sb_request_read(SbRequest *request, void *bytes, size_t size) {
+  size = take_input(request, bytes, size);
+  if (size > 0) sb_request_limit_input(request, request->room - sb_min(size, request->room));
+  return sb_request_ok(request) ? size : 0;
+}
+
 static bool read_exactly(SbRequest *request, void *bytes, size_t size) {
   for (size_t done = 0, got; done < size; done += got) {
-    if ((got = sb_request_read(request, (char *)bytes + done, size - done))) continue;
+    if ((got = take_input(request, (char *)bytes + done, size - done))) continue;
     sb_request_fail(request, "invalid_argument", "the request ends inside an argument");
     return false;
   }

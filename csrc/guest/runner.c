@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -27,6 +28,7 @@ typedef struct {
   int fds[SB_JOB_FDS];
   char *directory; /* the start of all the strings */
   char **arguments, **environment;
+  const int *entrances;
   int error;
 } Job;
 
@@ -57,10 +59,25 @@ static bool receive(Job *job) {
          split_strings(job, header.size);
 }
 
+static bool submit_to_limits(const Job *job) {
+  for (size_t i = 0; i < SB_MAX_PASSED && job->entrances[i] >= 0; i++)
+    if (write(job->entrances[i], "0", 1) != 1) return false;
+  rlim_t largest = (rlim_t)job->header.largest_file;
+  struct rlimit size;
+  if (largest == 0) return true;
+  if (getrlimit(RLIMIT_FSIZE, &size) != 0) return false;
+  size = (struct rlimit){sb_min(size.rlim_cur, largest), sb_min(size.rlim_max, largest)};
+  return setrlimit(RLIMIT_FSIZE, &size) == 0;
+}
+
 /* Runs in the child, on the runner's memory, until the exec. */
 static int become_command(void *argument) {
   Job *job = argument;
   setsid();
+  if (!submit_to_limits(job)) {
+    job->error = errno;
+    return 1;
+  }
   prctl(PR_SET_PDEATHSIG, SIGKILL); /* killing the runner must not shed the timeout */
   dup2(job->fds[SB_JOB_INPUT], STDIN_FILENO);
   dup2(job->fds[SB_JOB_OUTPUT], STDOUT_FILENO);
@@ -130,7 +147,10 @@ void sb_runner_main(void) {
   sigemptyset(&child);
   sigaddset(&child, SIGCHLD);
   int child_signals = signalfd(-1, &child, SFD_CLOEXEC | SFD_NONBLOCK);
+  int entrances[SB_MAX_PASSED];
+  if (sb_receive_fds(SOCKET, &(char){0}, 1, entrances, SB_MAX_PASSED) != 1) _exit(1);
   for (Job job; child_signals >= 0 && receive(&job);) {
+    job.entrances = entrances;
     SbReport report = run(&job, child_signals);
     for (size_t i = 0; i < SB_JOB_FDS; i++)
       sb_close(&job.fds[i]);
@@ -140,6 +160,7 @@ void sb_runner_main(void) {
     report.reusable = sb_reap_until(0);
     bool reported = sb_write_all(SOCKET, &report, sizeof report);
     if (job.header.background && !report.reusable) supervise(0, INFINITY, child_signals);
+    if (job.header.watched && !report.reusable) sb_reap_until(INFINITY);
     if (!reported || !report.reusable || job.header.background) break;
   }
   _exit(0);

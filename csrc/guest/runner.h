@@ -1,11 +1,13 @@
 /* A runner is a process that runs one command at a time and adopts its orphans, so "the command's
    whole tree" is exactly what lies below it, setsid or not. It also keeps the timeout, which thus
-   holds while the host is paused. It takes jobs on a socket, whose end cancels the current one. */
+   holds while the host is paused. It takes jobs on a socket, whose end cancels the current one.
+   Before the first comes one byte, with the files by which a command joins its cgroups. */
 #ifndef SB_RUNNER_H
 #define SB_RUNNER_H
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #define SB_RUNNER_FLAG "--run"
@@ -17,6 +19,8 @@ enum { SB_JOB_INPUT, SB_JOB_OUTPUT, SB_JOB_SCRIPT, SB_JOB_FDS };
 typedef struct {
   double deadline;
   size_t size;
+  int64_t largest_file; /* 0 for no limit */
+  bool watched;         /* stay above what is left, so that the warden knows whose it is */
   bool background; /* report the start too, and afterwards end what is left when the socket ends */
   bool terminal;   /* the input is to be the controlling terminal */
 } SbJobHeader;

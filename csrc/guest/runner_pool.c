@@ -9,6 +9,7 @@
 #include "common/control.h"
 #include "common/process_tree.h"
 #include "common/system.h"
+#include "guest/limits.h"
 #include "guest/runner.h"
 
 static SbRunner exchange_idle(SbRunner given) {
@@ -35,6 +36,7 @@ static bool spawn(SbRunner *runner) {
   sb_close(&ends[1]);
   if (error) sb_close(&ends[0]);
   runner->socket = ends[0];
+  if (!error) sb_limits_send_entrances(runner->socket);
   errno = error;
   return !error;
 }

@@ -146,7 +146,7 @@ static int add_reader(SbSession *session) {
 }
 
 static bool serve_one(SbSession *session) {
-  SbRequest request = {.session = session, .credit = SB_STREAM_WINDOW};
+  SbRequest request = {.session = session, .credit = SB_STREAM_WINDOW, .room = SIZE_MAX};
   pthread_mutex_lock(&session->reading);
   SB_AUTO(sb_close) int bell = request.bell = eventfd(0, EFD_CLOEXEC);
   int error = bell < 0 ? errno : 0;

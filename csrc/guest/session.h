@@ -40,6 +40,7 @@ struct SbRequest {
 
   /* The operation's own. */
   size_t unacknowledged;
+  size_t room; /* for the input after the arguments */
   bool outlasts_cancel, finished;
   SbArgument *arguments;
   SbBuffer records, outcome;

@@ -31,9 +31,12 @@ static bool prepare(const SbKeeper *keeper) {
 void sb_keeper_launch(SbKeeper *keeper) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   char **program = keeper->program;
+  sb_limits_sweep(&keeper->limits);
   if (!prepare(keeper) || !program[0]) return;
+  if (!sb_limits_impose(&keeper->limits, keeper->directory)) return;
   errno = posix_spawn(&keeper->child, program[0], NULL, NULL, program, environ);
   if (errno) keeper->child = sb_complain("start", program[0]);
+  sb_limits_watch(&keeper->limits, keeper->directory, keeper->child);
 }
 
 void sb_keeper_close_inherited(const SbKeeper *keeper) {
@@ -45,6 +48,7 @@ void sb_keeper_stop(SbKeeper *keeper) {
   if (keeper->child > 0) kill(keeper->child, SIGKILL);
   keeper->child = 0;
   sb_kill_descendants();
+  sb_limits_lift(&keeper->limits);
 }
 
 bool sb_keeper_take_signal(SbKeeper *keeper) {

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "keeper/limits.h"
+
 /* A host's orders, one byte each. */
 enum {
   SB_ATTACH = 'a', /* give this connection to the guest */
@@ -20,6 +22,7 @@ typedef struct {
   const char *directory;
   const char *trash; /* set for a named sandbox: where its directory goes to be removed */
   char **program;
+  SbLimits limits;
 
   int signals; /* a signalfd, and the first descriptor that was not inherited */
   pid_t child; /* 0 when nothing runs */

@@ -1,8 +1,10 @@
-/* sandbox-keeper [-d] [-s] [-n TRASH] [-m SUBDIRECTORY]... DIRECTORY [PROGRAM ARGUMENT...]
+/* sandbox-keeper [-d] [-s] [-l SETTING]... [-n TRASH] [-m SUBDIRECTORY]... DIRECTORY [PROGRAM
+   ARGUMENT...]
 
    Runs PROGRAM and owns DIRECTORY. Descriptors 0 and 1 are the first host's channel, 2 takes
    complaints and 3 gives orders. PROGRAM inherits all but the last, and any above it.
      -d  make the host's device nodes read-only first
+     -l  a setting of the limits, as in limits.h
      -m  also make this directory inside DIRECTORY
      -n  the sandbox is named, and outlives the host
      -s  remove DIRECTORY's neighbours whose keepers were killed */
@@ -16,9 +18,11 @@
 
 static bool parse(int argc, char **argv, SbKeeper *keeper) {
   size_t count = 0;
-  for (int flag; (flag = getopt(argc, argv, "+dsn:m:")) != -1;) {
+  for (int flag; (flag = getopt(argc, argv, "+l:dsn:m:")) != -1;) {
     if (flag == 'd')
       keeper->seal_devices = true;
+    else if (flag == 'l')
+      sb_limits_parse(&keeper->limits, optarg);
     else if (flag == 's')
       keeper->sweep = true;
     else if (flag == 'n')

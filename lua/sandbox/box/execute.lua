@@ -20,6 +20,7 @@ local execute = {}
 ---@field exit_code integer
 ---@field truncated boolean
 ---@field timed_out boolean
+---@field limit? "memory"|"processes"|"disk"|"cpus" The one that it ran into.
 ---@field total_bytes integer
 ---@field output_path? string
 
@@ -119,6 +120,7 @@ function execute.run(box, command, given)
     output = text,
     exit_code = ending.exit_code or TIMEOUT_EXIT_CODE,
     timed_out = ending.timed_out or false,
+    limit = ending.limit,
     truncated = output:total() > checked.max_output,
     total_bytes = output:total(),
     output_path = output:commit_saved(),

@@ -103,6 +103,7 @@ Box.snapshot = operation(life.snapshot, "snapshots")
 ---@field snapshot? string The one that it started from.
 ---@field root? "writable"|"read_only" Set if its root is an image.
 ---@field created? boolean Whether this handle's `open` made the sandbox.
+---@field limits? table<string, sandbox.LimitInfo>
 ---@field name? string This and the rest are for a named sandbox; times are Unix seconds.
 ---@field labels? table<string, string>
 ---@field created_at? number

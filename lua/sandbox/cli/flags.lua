@@ -37,6 +37,11 @@ end
 
 flags.to_count = to_count
 
+local function to_size(text)
+  if require("sandbox.limits.option").bytes(text) then return text end
+  return nil, ("'%s' is no size; write one such as 512M or 2G"):format(text)
+end
+
 local function to_variable(text)
   local name, value = text:match("^([^=]*)=(.*)$")
   value = value or os.getenv(text)
@@ -78,6 +83,11 @@ function flags.declare_sandbox(parser)
     add("--read-only", "PATH", "Keep a path from being changed."):count("*"),
     add("--env", "NAME[=VALUE]", "Set a variable, or pass one on."):convert(to_variable):count("*"),
     add("--timeout", "SECONDS", "The time limit of a command, or none."):convert(to_seconds),
+    add("--memory", "SIZE", "Limit the commands' memory, as in 512M or 2G."):convert(to_size),
+    add("--cpus", "N", "Limit them to this many processors' time."):convert(tonumber),
+    add("--processes", "N", "Limit their processes and threads."):convert(to_count),
+    add("--disk", "SIZE", "Limit the sandbox's own files."):convert(to_size),
+    parser:flag("--best-effort", "Go on without a limit that cannot be enforced."),
     add("--shell", "PATH", "The shell that runs commands."),
     add("--sandbox-snapshot-name", "NAME", "Start from this snapshot, or save it on success."),
     add("--state-dir", "DIR", "Where the sandbox's scratch files go.")
@@ -91,6 +101,14 @@ local function installed_files()
     found[#found + 1] = core.realpath(tree .. part)
   end
   return found
+end
+
+local function limits(args)
+  local given =
+    { memory = args.memory, cpus = args.cpus, processes = args.processes, disk = args.disk }
+  if not next(given) then return nil end
+  given.best_effort = args.best_effort
+  return given
 end
 
 local function paths(args)
@@ -112,6 +130,7 @@ function flags.open(args)
     workspace = args.workspace,
     mounts = args.mount[1] and args.mount,
     paths = paths(args),
+    limits = limits(args),
     env = env,
     timeout = args.timeout,
     shell = args.shell,

@@ -106,11 +106,13 @@ function commands.execute(guest, job, output)
     if window then request:divert(window) end
   end
   if feeder and feeder.fault then error(feeder.fault[1], 0) end
-  local reply, err = request:reply("<i8i8")
+  local reply, err = request:reply("<i8i8i8")
   if not reply then return nil, err end
-  local ending, code = reply[1], reply[2]
-  if ending == TIMED_OUT then return { timed_out = true } end
-  if ending == EXITED and code >= 0 and code <= 255 then return { exit_code = code } end
+  local ending, code, limit = reply[1], reply[2], commands.LIMITS[reply[3]]
+  if ending == TIMED_OUT then return { timed_out = true, limit = limit } end
+  if ending == EXITED and code >= 0 and code <= 255 then
+    return { exit_code = code, limit = limit }
+  end
   return nil, guest.channel:lose("sent a malformed result")
 end
 

@@ -18,6 +18,7 @@ local providers = {}
 ---@field env? table<string, string|number>
 ---@field mounts? sandbox.Mount[]
 ---@field paths? { deny: string[]?, read_only: string[]? }
+---@field limits? sandbox.Limits
 ---@field shell? string
 ---@field timeout? number Seconds a command; 120 by default.
 ---@field max_output? integer Bytes kept of a command's output; 65536 by default.

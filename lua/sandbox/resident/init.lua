@@ -93,6 +93,7 @@ function Resident:launch(extend)
     table.insert(launch.flags, "-m" .. name)
   end
   if not self.config.workspace then table.insert(launch.flags, "-mworkspace") end
+  if self.config.limits then require("sandbox.limits").extend(launch, self.config.limits) end
   if extend then extend(launch) end
   local keeper, failure = Keeper.start(self.directory, launch)
   if not keeper then return nil, failure end
@@ -101,6 +102,7 @@ function Resident:launch(extend)
   local said = keeper:take_complaints()
   if not err then return true end
   if err.code == "cancelled" or err == self.failure then return nil, err end
+  if said:find("^cannot enforce ") then return nil, require("sandbox.limits").refusal(said) end
   said = said ~= "" and said or err.message
   return nil,
     errors.new("unavailable", self.kind.explain and self.kind.explain(launch, said) or said)
@@ -187,6 +189,7 @@ function Resident:info()
   info.snapshot = self.config.snapshot
   info.root = self.image and (self.writable_root and "writable" or "read_only")
   self.custody.info(self, info)
+  if self.config.limits then require("sandbox.limits").describe(self, info) end
   return info
 end
 

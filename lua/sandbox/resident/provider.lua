@@ -17,6 +17,9 @@ local function prepare(kind, config)
   if config.workspace then
     config.workspace, err = host_paths.directory(config.workspace, "the workspace")
   end
+  if config.limits then
+    config.limits = require("sandbox.limits.option").normalise(config.limits)
+  end
   err = err or kind.normalise and kind.normalise(config)
   if err then return nil, err end
   return host_paths.state(config.state_dir)
@@ -76,7 +79,8 @@ function provider.declare(declared, load)
     local state, err = host_paths.state(config.state_dir)
     if not state then return nil, err end
     local _, removed = registry().survey(load(), state)
-    Keeper.remove(state .. "/scratch/" .. core.random_id(), { "-s" }):wait()
+    local flags = { "-s", table.unpack(require("sandbox.limits").sweep_flags()) }
+    Keeper.remove(state .. "/scratch/" .. core.random_id(), flags):wait()
     if core.stat(state .. "/images") then require("sandbox.snapshots.store").collect(state) end
     return removed
   end

@@ -21,6 +21,7 @@
 ---@class sandbox.Ending
 ---@field exit_code? integer
 ---@field timed_out? true
+---@field limit? string
 
 ---@class sandbox.Saver
 ---@field write fun(self, bytes: string): true?, sandbox.Error?

@@ -1,4 +1,5 @@
 -- Internal: the execute tool.
+local limit_notes = require "sandbox.agent.tools.limit_notes"
 local result = require "sandbox.agent.result"
 local text = require "sandbox.agent.text"
 
@@ -6,6 +7,7 @@ local function render(ran)
   local body = text.note(ran.output, "exit code " .. ran.exit_code)
   local notes = {}
   if ran.timed_out then notes[1] = "the command timed out and was killed" end
+  notes[#notes + 1] = limit_notes[ran.limit]
   if ran.truncated then
     local kept = ran.output_path and "read_file can page it at " .. ran.output_path
     local note = "the output of %d bytes was cut; %s"

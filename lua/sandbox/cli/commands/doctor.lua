@@ -49,12 +49,29 @@ local function examine(box)
   return { status = healthy and "ok" or "failed", checks = findings }
 end
 
+-- By trying them. A limit that cannot be had is no failure of isolation.
+local function available_limits(args)
+  local limits = { memory = "1G", cpus = 1, processes = 256, disk = "1G", best_effort = true }
+  local box <close>, err =
+    sandbox.open { provider = args.provider, state_dir = args.state_dir, limits = limits }
+  local found = {}
+  for i, name in ipairs(require("sandbox.limits").NAMES) do
+    local limit = box and box:info().limits[name] or { enforced = false, reason = tostring(err) }
+    found[i] = { name = name, available = limit.enforced, by = limit.by, reason = limit.reason }
+  end
+  return found
+end
+
 local function print_text(report, isolated)
   local paint = console.painter(console.STDOUT)
   console.out(("sandbox %s, provider %s\n"):format(report.version, report.provider))
   for _, check in ipairs(report.checks) do
     local mark = check.ok and paint("green", "ok    ") or paint("red", "FAILED")
     console.out(("%s  %s\n"):format(mark, check.description))
+  end
+  for _, limit in ipairs(report.limits) do
+    local how = limit.available and "by " .. limit.by or "unavailable: " .. limit.reason
+    console.out(("limit on %s: %s\n"):format(limit.name, visible.line(how)))
   end
   local model, variable = flags.default_model()
   console.out(
@@ -75,6 +92,7 @@ local function main(args)
   if not report then return nil, err end
   local info = box:info()
   report.version, report.provider = sandbox.version, info.provider
+  report.limits = available_limits(args)
   report.model = flags.default_model()
   if args.json then
     console.json(report)

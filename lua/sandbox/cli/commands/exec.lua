@@ -62,6 +62,9 @@ local function main(args, words)
   if result.timed_out then
     console.err(("sandbox: the command timed out after %g s\n"):format(args.timeout))
   end
+  if result.limit then
+    console.err(("sandbox: the command ran into the limit of --%s\n"):format(result.limit))
+  end
   local downloaded, failure = transfer.download(box, args)
   if downloaded and result.exit_code == 0 then failure = flags.keep_snapshot(box, args) end
   if not failure then return result.exit_code end

@@ -60,7 +60,15 @@ function command_line.build(places, box)
   end
   add(table.unpack(ISOLATION))
   add("--seccomp", pass(core.memory_file(core.seccomp_program())))
-  add("--ro-bind", Resident.guest_program, command_line.GUEST)
+  if box and box.config.limits then
+    -- Runners are outside the limits. A program that cannot be read cannot be traced even as it
+    -- starts, so no command can take one over.
+    local program <close> = assert(io.open(Resident.guest_program, "rb"))
+    local copy = pass(core.memory_file(program:read("a")))
+    add("--perms", "0111", "--ro-bind-data", copy, command_line.GUEST)
+  else
+    add("--ro-bind", Resident.guest_program, command_line.GUEST)
+  end
   for target, content in pairs(has_image and {} or system.files) do
     add("--file", pass(core.memory_file(content)), target)
   end

@@ -17,6 +17,7 @@ return provider.declare({
       items = { type = "table", fields = MOUNT },
       doc = "More host paths to show",
     },
+    limits = require "sandbox.limits.option",
     paths = {
       type = "table",
       fields = { deny = PATHS, read_only = PATHS },
