@@ -31,7 +31,7 @@ MODULES := $(OUT)/core.so $(OUT)/core/http.so $(OUT)/core/sqlite.so
 MODULES += $(OUT)/core/terminal.so
 MODULES += $(OUT)/core/scanner.so $(OUT)/core/hmac.so
 PROGRAMS := $(OUT)/sandbox-guest $(OUT)/sandbox-keeper
-PROGRAMS += $(OUT)/sandbox-archive
+PROGRAMS += $(OUT)/sandbox-archive $(OUT)/sandbox-stage
 
 build: $(MODULES) $(PROGRAMS) ## Compile the C modules, the keeper and the guest
 
@@ -68,7 +68,9 @@ $(OUT)/sandbox-guest: LIBS = -lpcre2-8
 $(OUT)/sandbox-keeper: $(call objects,keeper)
 $(OUT)/sandbox-archive: $(call objects,archive)
 $(OUT)/sandbox-archive: LIBS = -larchive -lcrypto -lz
-$(OUT)/sandbox-archive: STATIC =
+$(OUT)/sandbox-stage: $(call objects,staged)
+$(OUT)/sandbox-stage: LIBS = $(LUA_LIBS) -lcrypto -lz
+$(OUT)/sandbox-archive $(OUT)/sandbox-stage: STATIC =
 
 $(BUILD)/obj/core/process.o: $(BUILD)/generated/seccomp_program.inc
 $(BUILD)/generated/seccomp_program.inc: csrc/seccomp/generate.c

@@ -71,7 +71,27 @@ local function operation(method, needs)
   end
 end
 
-Box.execute = operation(execute.run, "execute")
+---@generic F: function
+---@param method F One that may write to the workspace.
+---@return F
+local function writing(method)
+  return function(box, ...)
+    if not box.supports.staged_writes then return method(box, ...) end
+    return require("sandbox.staged.mount").noting(box, method, ...)
+  end
+end
+
+---@param name string Of a function of sandbox.staged, which loads on first use.
+---@return function
+local function staged(name)
+  return operation(function(box, ...)
+    if box.supports.staged_writes then return require("sandbox.staged")[name](box, ...) end
+    local message = 'box:%s needs a bubblewrap sandbox opened with writes = "staged"'
+    return nil, errors.new("unsupported", message, name)
+  end)
+end
+
+Box.execute = operation(writing(execute.run), "execute")
 Box.save_output = operation(execute.save_output)
 Box.spawn = operation(jobs.spawn, "jobs")
 Box.job = operation(jobs.find, "jobs")
@@ -81,11 +101,16 @@ Box.grep = operation(search.grep)
 Box.ls = operation(files.ls)
 Box.stat = operation(files.stat)
 Box.read_file = operation(files.read)
-Box.write_file = operation(files.write)
-Box.edit_file = operation(files.edit)
-Box.delete = operation(files.delete, "delete")
-Box.upload_files = operation(transfer.upload)
+Box.write_file = operation(writing(files.write))
+Box.edit_file = operation(writing(files.edit))
+Box.delete = operation(writing(files.delete), "delete")
+Box.upload_files = operation(writing(transfer.upload))
 Box.download_files = operation(transfer.download)
+Box.diff = staged("diff") ---@type fun(box: sandbox.Box): sandbox.Diff?, sandbox.Error?
+Box.apply = staged("apply")
+Box.checkpoint = staged("checkpoint")
+Box.rollback = staged("rollback")
+Box.fork = staged("fork")
 Box.stop = operation(life.stop)
 Box.start = operation(life.start)
 Box.hold = operation(life.hold)

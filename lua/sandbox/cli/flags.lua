@@ -79,6 +79,7 @@ function flags.declare_sandbox(parser)
     add("--mount", "SOURCE[:TARGET][:rw]", "Show a host path; read-only unless :rw.")
       :convert(to_mount)
       :count("*"),
+    parser:flag("--staged", "Keep writes to the workspace apart, for diff and apply."),
     add("--deny", "PATH", "Hide a path."):count("*"),
     add("--read-only", "PATH", "Keep a path from being changed."):count("*"),
     add("--env", "NAME[=VALUE]", "Set a variable, or pass one on."):convert(to_variable):count("*"),
@@ -131,6 +132,7 @@ function flags.open(args)
     mounts = args.mount[1] and args.mount,
     paths = paths(args),
     limits = limits(args),
+    writes = args.staged and "staged" or nil,
     env = env,
     timeout = args.timeout,
     shell = args.shell,

@@ -24,6 +24,7 @@ local providers = {}
 ---@field max_output? integer Bytes kept of a command's output; 65536 by default.
 ---@field state_dir? string
 ---@field name? string Found again, or created; it outlives this process.
+---@field writes? "staged" Keep writes to the workspace apart until `box:apply`.
 ---@field snapshot? string Start with the files of this snapshot.
 ---@field labels? table<string, string>
 ---@field idle_ttl? number Seconds without use, after which it is stopped.
@@ -101,6 +102,7 @@ function providers.start(provider, given, reach)
   for name, value in pairs(driver.supports or provider.supports) do
     supports[name] = value
   end
+  if config.writes then supports.staged_writes = true end
   local box = Box.new(driver, supports, {
     provider = provider.name,
     env = execute.environment({}, config.env) or env, -- with any that was stored

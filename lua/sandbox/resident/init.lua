@@ -18,7 +18,8 @@ local scheduler = require "sandbox.runtime.scheduler"
 ---@field normalise? fun(config: table): sandbox.Error? Makes options independent of the cwd.
 ---@field paths fun(resident: sandbox.Resident): string, string, string Inside: cwd, home, outputs.
 ---@field launch fun(resident: sandbox.Resident): sandbox.Launch?, sandbox.Error?
----@field explain? fun(launch: sandbox.Launch, said: string): string Why it did not start.
+---@field explain? fun(launch: sandbox.Launch, said: string, resident: sandbox.Resident): any
+---Why it did not start: a message, or an error.
 ---@field can_write? fun(resident: sandbox.Resident, host_path: string): boolean
 
 ---@class sandbox.Custody
@@ -104,8 +105,8 @@ function Resident:launch(extend)
   if err.code == "cancelled" or err == self.failure then return nil, err end
   if said:find("^cannot enforce ") then return nil, require("sandbox.limits").refusal(said) end
   said = said ~= "" and said or err.message
-  return nil,
-    errors.new("unavailable", self.kind.explain and self.kind.explain(launch, said) or said)
+  local why = self.kind.explain and self.kind.explain(launch, said, self) or said
+  return nil, errors.is(why) and why or errors.new("unavailable", why)
 end
 
 ---@private

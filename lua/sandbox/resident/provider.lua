@@ -22,7 +22,12 @@ local function prepare(kind, config)
   end
   err = err or kind.normalise and kind.normalise(config)
   if err then return nil, err end
-  return host_paths.state(config.state_dir)
+  local state, failure = host_paths.state(config.state_dir)
+  if state and core.stat(state .. "/apply.journal") then
+    -- An apply was cut short. If it cannot be finished, the next apply says why.
+    require("sandbox.staged.job").run { job = "recover", state = state }
+  end
+  return state, failure
 end
 
 ---@param kind sandbox.ResidentKind

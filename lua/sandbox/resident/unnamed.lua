@@ -47,9 +47,10 @@ end
 ---@param kind sandbox.ResidentKind
 ---@param config table
 ---@param state string
+---@param id? string Of a directory in the scratch area that is already filled.
 ---@return sandbox.Resident?, sandbox.Error?
-function unnamed.open(kind, config, state)
-  local id = core.random_id()
+function unnamed.open(kind, config, state, id)
+  id = id or core.random_id()
   local directory = state .. "/scratch/" .. id
   local _ <close>, unseeded = seed(state, kind.name, config, directory)
   if unseeded then return nil, unseeded end

@@ -16,7 +16,7 @@ local function fill(state, provider, config, directory)
   if record.image and not isolated then
     return nil, errors.new("unsupported", "the %s provider cannot run an image", provider)
   end
-  local unwanted = { workspace = config.workspace, tmp = not isolated }
+  local unwanted = { workspace = config.workspace or config.forked, tmp = not isolated }
   for _, part in ipairs(store.PARTS) do
     local tree = directory .. "/" .. part
     if record.parts[part] and not unwanted[part] then

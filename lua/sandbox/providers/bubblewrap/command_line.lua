@@ -19,7 +19,7 @@ local ISOLATION = {
 ---Skips any that the sandbox could have put there.
 ---@param places sandbox.Place[]
 ---@return string?
-local function find_bwrap(places)
+function command_line.find_bwrap(places)
   for directory in ((os.getenv("PATH") or "") .. ":/usr/bin"):gmatch("%f[^:\0]/[^:]*") do
     local program = directory .. "/bwrap"
     if core.stat(program) and not view.can_write(places, program) then return program end
@@ -32,7 +32,7 @@ end
 ---@return string[]? line
 ---@return any descriptors Or the error.
 function command_line.build(places, box)
-  local bwrap = find_bwrap(places)
+  local bwrap = command_line.find_bwrap(places)
   if not bwrap then
     return nil,
       errors.new(
@@ -77,7 +77,9 @@ function command_line.build(places, box)
   end
   for _, place in ipairs(places) do
     local bind = place.kind == "write" and "--bind" or "--ro-bind"
-    if place.kind ~= "hide" and place.nested then
+    if place.overlay then
+      add(table.unpack(place.overlay))
+    elseif place.kind ~= "hide" and place.nested then
       -- By descriptor, so that a link swapped in meanwhile cannot bring in another host path.
       add(bind .. "-fd", pass(core.open_place(place.source)), place.target)
     elseif place.kind ~= "hide" then

@@ -18,6 +18,7 @@ return provider.declare({
       doc = "More host paths to show",
     },
     limits = require "sandbox.limits.option",
+    writes = { type = "string", one_of = { "staged" }, doc = "Hold writes until box:apply" },
     paths = {
       type = "table",
       fields = { deny = PATHS, read_only = PATHS },

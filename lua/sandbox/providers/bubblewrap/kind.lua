@@ -16,6 +16,8 @@ return {
   launch = function(box)
     local places, refusal = view.plan(box)
     if not places then return nil, refusal end
+    refusal = box.config.writes and require("sandbox.staged.mount").prepare(box, places)
+    if refusal then return nil, refusal end
     local line, descriptors = command_line.build(places, box)
     if not line then return nil, descriptors end
     box.places = places
@@ -24,7 +26,9 @@ return {
     return { program = line, descriptors = descriptors, flags = flags }
   end,
 
-  explain = function(launch, said)
+  explain = function(launch, said, box)
+    local refusal = box.config.writes and require("sandbox.staged.mount").refusal(said)
+    if refusal then return refusal end
     local cure = require "sandbox.providers.bubblewrap.cure"
     return ("cannot isolate: %s\n%s"):format(said, cure(said, launch.program[1]))
   end,

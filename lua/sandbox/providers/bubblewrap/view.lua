@@ -14,6 +14,8 @@ local view = { WORKSPACE = "/workspace" }
 ---@field target string Its path inside.
 ---@field kind "write"|"read"|"hide"
 ---@field nested? boolean It lies in another place, where a sandbox may be changing things.
+---@field staged? boolean Writes to it go to layers, so no part of it may be bound writable.
+---@field overlay? string[] The arguments that mount those.
 
 local MAX_PLACES = 512
 local STRICTNESS = { write = 1, read = 2, hide = 3 }
@@ -81,6 +83,7 @@ local function mounted(box)
     add(box.directory .. "/" .. name, target, "write")
   end
   add(box.workspace, view.WORKSPACE, "write")
+  places[#places].staged = box.config.writes ~= nil
   for _, mount in ipairs(box.config.mounts or {}) do
     add(mount.source, mount.target, mount.writable and "write" or "read")
   end
@@ -153,7 +156,7 @@ local function restrict_by_default(mounts, rules, box)
   end
 
   for _, mount in ipairs(mounts) do
-    local git = mount.kind == "write" and core.stat(mount.source .. "/.git")
+    local git = mount.kind == "write" and not mount.staged and core.stat(mount.source .. "/.git")
     local names = git and (git.is_dir and GIT_FILES or { "/.git" }) or {}
     for _, name in ipairs(names) do
       -- A mount of its own there is how an operator allows it.
@@ -164,6 +167,21 @@ local function restrict_by_default(mounts, rules, box)
   end
 end
 
+---With staged writes, no other mount may be a way to write the real workspace.
+local function restrict_staged(mounts, rules, box)
+  for _, mount in ipairs(box.config.mounts or {}) do
+    if mount.writable and path.below(box.workspace, mount.source) then
+      local message = "cannot mount %s writable: it is in the workspace, whose writes are staged"
+      return errors.new("invalid_argument", message, mount.source)
+    end
+  end
+  local found = {}
+  restrict(mounts, found, box.workspace, "read")
+  for _, rule in ipairs(found) do
+    if rule.target ~= view.WORKSPACE then table.insert(rules, rule) end
+  end
+end
+
 ---A mount point cannot be renamed, but its parent can, and a new one be put in its stead. So every
 ---writable directory above a restricted path becomes a mount point too.
 local function pin_parents(mounts, rule, by_target)
@@ -171,6 +189,7 @@ local function pin_parents(mounts, rule, by_target)
   while not by_target[target] do
     local mount, rest = showing(mounts, target)
     if not (mount and mount.kind == "write" and rule.nested) then return end
+    if mount.staged then return end -- overlayfs renames no directory of the workspace
     by_target[target] =
       { source = mount.source .. rest, target = target, kind = "write", nested = true }
     target = path.parent(target)
@@ -253,6 +272,8 @@ function view.plan(box)
       if err then return nil, err end
     end
   end
+  err = box.config.writes and restrict_staged(mounts, rules, box)
+  if err then return nil, err end
   restrict_by_default(mounts, rules, box)
   local places = merge(mounts, rules)
   err = check_links(box, mounts, places)

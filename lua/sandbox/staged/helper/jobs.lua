@@ -1,0 +1,144 @@
+-- Internal: the helper's jobs. Each takes a request and gives a reply.
+local Store = require "sandbox.staged.helper.store"
+local base = require "sandbox.staged.helper.base"
+local files = require "sandbox.staged.helper.files"
+local stage = require "sandbox.stage"
+local tree = require "sandbox.staged.helper.tree"
+
+local jobs = {}
+
+-- Most jobs need few of the modules, and loading one is a good part of a short job's time.
+local function part(name) return (require("sandbox.staged.helper." .. name)) end
+
+local function recover(request) return part("journal").recover(request.state) end
+
+---The store, with its bases up to date, and with no apply half done.
+---@return sandbox.staged.Store
+---@return sandbox.stage.Root? state If the lock on applies is held.
+local function open(request, applies)
+  local store = Store.open(request)
+  local state = (applies or store.state.unsettled) and recover(request) or nil
+  -- The layers change only while nothing runs on them.
+  if store.state.unsettled and request.stopped then part("apply").settle(store) end
+  if request.job ~= "rollback" then store:note(request.since) end
+  return store, state
+end
+
+local function report(items, stamps)
+  local reply, changes, hazard = { changes = {}, warnings = {} }, part("changes"), part("hazards")
+  for _, item in ipairs(items) do
+    if not item.implied then
+      local change, reason = changes.describe(item), hazard(item)
+      change.conflict = stamps and base.conflicts(stamps, item) or nil
+      table.insert(reply.changes, change)
+      if reason then table.insert(reply.warnings, { path = item.path, reason = reason }) end
+    end
+  end
+  return reply
+end
+
+local function record(store, id, stack)
+  files.save(store.root, "checkpoints/" .. id, { stack = stack, applies = store.state.applies })
+  store.state.has_checkpoints = true
+end
+
+local function find(store, id)
+  return id:find("^%x+$") and #id <= 64 and files.load(store.root, "checkpoints/" .. id)
+    or files.fail("not_found", "this sandbox has no checkpoint %q", id:sub(1, 64))
+end
+
+---@return string id
+local function freeze(store)
+  local id, dirty = store.request.id, store:is_dirty()
+  if not dirty and store.state.checkpoint then return store.state.checkpoint end
+  if dirty or store.state.signature then
+    local stack = store:compact(store:whole())
+    record(store, id, stack)
+    store:restack(stack, id)
+  else
+    record(store, id, store.state.stack)
+    store.state.checkpoint = id
+    store:save()
+  end
+  return id
+end
+
+function jobs.recover(request) recover(request) end
+
+function jobs.note(request) open(request) end
+
+function jobs.mount(request)
+  local store = Store.open(request)
+  if store.state.unsettled then
+    recover(request)
+    part("apply").settle(store)
+  end
+  pcall(store.note, store) -- a tree that is over the limits must not keep the sandbox from starting
+  local state, layers = store.state, store.path .. "/layers/"
+  local lower = { request.workspace }
+  for i, layer in ipairs(state.stack) do
+    lower[i + 1] = layers .. layer.name
+  end
+  state.mounted, state.noted = request.now, request.now
+  store:save()
+  return { lower = lower, upper = layers .. state.upper, work = store.path .. "/work" }
+end
+
+function jobs.diff(request)
+  local store = open(request)
+  local roots, stamps = store:view()
+  local items = part("changes").find(store, roots)
+  local reply = report(items, stamps)
+  reply.id, reply.patch, reply.truncated = part("patch").make(store.host, items)
+  return reply
+end
+
+-- While the sandbox runs, this gives no id if a layer would have to be frozen.
+function jobs.checkpoint(request)
+  local store = request.stopped and open(request) or Store.open(request)
+  local state = store.state
+  local freezes = state.unsettled or state.signature and not state.checkpoint or store:is_dirty()
+  if request.stopped or not freezes then return { id = freeze(store) } end
+end
+
+-- While the sandbox runs, this only checks the id.
+function jobs.rollback(request)
+  local store = open(request)
+  local state, saved = store.state, find(store, request.checkpoint)
+  if not request.stopped then return end
+  local stack, upper = {}, state.upper
+  for number = state.applies, saved.applies + 1, -1 do
+    stack[#stack + 1] = { name = "u" .. number, level = 0 }
+  end
+  if stack[1] then
+    saved.stack = store:compact(table.move(saved.stack, 1, #saved.stack, #stack + 1, stack))
+    record(store, request.checkpoint, saved.stack)
+  end
+  store:restack(saved.stack, request.checkpoint)
+  store:discard(upper)
+end
+
+function jobs.apply(request)
+  local store, state = open(request, true)
+  return part("apply").run(store, assert(state), report)
+end
+
+function jobs.fork(request)
+  local parent = Store.open(request)
+  local given = setmetatable(request.fork, { __index = request })
+  local child, stack = Store.open(given), find(parent, request.checkpoint).stack
+  local scratch = given.workspace ~= request.workspace
+  if scratch then tree.merge({ parent.host }, child.host, true) end
+  if not stack[1] then return end
+  local layer = child:merge(stack, parent)
+  if scratch then
+    local stamps = {}
+    base.note(stamps, child:layer(layer.name), child.host, child.excluded)
+    child:save_base(layer.name, stamps)
+  end
+  local unused = child.state.upper
+  child:restack { layer }
+  stage.remove(child.root, "layers/" .. unused)
+end
+
+return jobs

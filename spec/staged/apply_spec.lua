@@ -1,0 +1,154 @@
+local code = require("spec.support.files").code
+local host = require "spec.support.host"
+local job = require "sandbox.staged.job"
+local sandbox = require "sandbox"
+local support = require "spec.staged.support"
+
+local sh, changes = support.sh, support.changes
+
+describe("box:apply", function()
+  for name, case in pairs {
+    changed = { "echo ours >> a", "echo theirs > a" },
+    ["changed, between two of the sandbox's edits,"] = { "echo 1 >> a", "echo 2 > a", "sed -i p a" },
+    ["changed, keeping its size and time,"] = { "rm a", "cp -p a t; echo 9 > a; touch -r t a" },
+    created = { "echo ours > new", "echo theirs > new" },
+    deleted = { "sed -i s/1/2/ a", "rm a" },
+    ["added to a deleted directory"] = { "rm -r d", "touch d/new" },
+    ["put a link above"] = { "echo ours > d/new", "mv d ../outside; ln -s ../outside d" },
+  } do
+    it("changes nothing if the host has " .. name .. " a file", function()
+      local scene <close> = support.scene { a = "1\n", ["d/f"] = "2\n" }
+      sh(scene.box, "touch other; " .. case[1])
+      scene.host(case[2])
+      sh(scene.box, case[3] or "true")
+      local everything = "cd ..; find outside 2>&1; cd workspace; " .. support.TREE
+      local before = scene.host(everything)
+      assert.equal("conflict", code(scene.box:apply()))
+      assert.equal(before, scene.host(everything))
+    end)
+  end
+
+  it("takes no offence at the host's other or earlier changes", function()
+    local scene <close> = support.scene { a = "1\n", b = "2\n" }
+    scene.host("echo host >> a")
+    sh(scene.box, "sed -i s/1/one/ a; touch new")
+    scene.host("echo host >> b; touch theirs")
+    assert(scene.box:apply())
+    assert.equal("one\nhost\n", scene.read("a"))
+    scene.host("echo later > a")
+    assert.equal("later\n", sh(scene.box, "cat a"))
+    assert.equal("", changes(scene.box))
+  end)
+
+  it("takes only the content that was shown", function()
+    local scene <close> = support.scene { a = "1\n" }
+    sh(scene.box, "echo 2 > a")
+    local shown = assert(scene.box:diff())
+    sh(scene.box, "echo 3 > a")
+    assert.equal("conflict", code(scene.box:apply { expect = shown.id }))
+    sh(scene.box, "echo 2 > a")
+    assert.same(shown.changes, assert(scene.box:apply { expect = shown.id }).changes)
+    assert.equal("2\n", scene.read("a"))
+  end)
+
+  it("leaves other paths staged, with their conflicts", function()
+    local scene <close> = support.scene { a = "1\n", ["d/x"] = "", ["d/y"] = "" }
+    sh(scene.box, "echo 2 > a; rm -r d; mkdir -p n/m; touch n/m/1 n/m/2")
+    scene.host("echo host > a")
+    assert.equal("invalid_argument", code(scene.box:apply { paths = { "typo" } }))
+    assert(scene.box:apply { paths = { "d/x", "/workspace/n/m/1" } })
+    assert.equal("modified a, deleted d/y, added n/m/2", changes(scene.box))
+    assert.is_true(assert(scene.box:diff()).changes[1].conflict)
+    assert(scene.box:apply { paths = { "d", "n" } })
+    assert.equal("a\nn\n1\n2\n", scene.host("ls; ls n/m"))
+    assert.equal("conflict", code(scene.box:apply()))
+  end)
+
+  it("replaces a link rather than write through it, and keeps modes safe", function()
+    local scene <close> = support.scene { key = "1\n" }
+    scene.host("echo safe > ../target; ln -s ../target link; chmod 600 key")
+    assert(scene.box:stop() and scene.box:start())
+    sh(scene.box, "rm link; echo new > link; echo 2 > key; touch run; chmod 777 run key")
+    scene.box:execute("chmod u+s run")
+    assert(scene.box:apply())
+    assert.equal("safe\nnew\n700\n755\n", scene.host("cat ../target link; stat -c %a key run"))
+  end)
+
+  it("keeps earlier checkpoints valid", function()
+    local scene <close> = support.scene { a = "0\n", ["d/f"] = "" }
+    local start, before = assert(scene.box:checkpoint()), scene.host(support.TREE)
+    for i = 1, 5 do
+      sh(scene.box, ("echo %d > a; rm -rf d; mkdir n%d; touch n1/%d"):format(i, i, i))
+      assert(scene.box:apply())
+    end
+    assert(scene.box:rollback(start))
+    assert.equal(before, sh(scene.box, support.TREE))
+    assert.equal("5\n", scene.read("a"))
+    assert(scene.box:apply())
+    assert.equal(before, scene.host(support.TREE))
+  end)
+
+  it("points out what the host would run, and shows .git as comments", function()
+    local scene <close> = support.scene { [".git/config"] = "", [".git/hooks/x.sample"] = "" }
+    sh(scene.box, "echo evil > .git/hooks/pre-commit; echo x > .git/config; echo 1 > notes")
+    sh(scene.box, "touch package.json run .bashrc; chmod +x run; ln -s /etc out; ln -s notes in")
+    local diff, flagged = assert(scene.box:diff()), {}
+    for i, warning in ipairs(diff.warnings) do
+      flagged[i] = warning.path:sub(#"/workspace/" + 1)
+    end
+    local expected = ".bashrc .git/config .git/hooks/pre-commit out package.json run"
+    assert.equal(expected, table.concat(flagged, " "))
+    assert.matches("\n# +evil\n", diff.patch, 1, true)
+    host.write(scene.dir / "patch", diff.patch)
+    scene.host("git apply --check ../patch")
+    assert.same(diff.warnings, assert(scene.box:apply()).warnings)
+  end)
+
+  -- The helper's script, made to die before its nth change to the disk, and to take its host along.
+  local DYING = [[
+    local stage, left = require "sandbox.stage", %d
+    for _, name in ipairs { "rename", "link", "copy", "mkdir", "rmdir", "sync" } do
+      local real = stage[name]
+      stage[name] = function(...)
+        left = left - 1
+        if left == 0 then
+          local helper, parent = io.open("/proc/self/stat"):read("a"):match("^(%%d+) %%b() . (%%d+)")
+          os.execute("kill -9 " .. parent .. " " .. (%s and helper or ""))
+        end
+        return real(...)
+      end
+    end
+    assert(loadfile(%q))(...)]]
+  local HOST = [[
+    local box = assert(require("sandbox").open { workspace = %q, state_dir = %q, name = %s, writes = "staged" })
+    assert(box:execute(%q))
+    require("sandbox.staged.job").script = %q
+    box:apply()]]
+
+  it("is all or nothing when it is killed at any point", function()
+    local CHANGE = "echo 2 | tee a b; rm -r c d; mkdir -p c/e; touch c/e/f; ln -s a d"
+    local random, outcomes = math.random, {}
+    math.randomseed(4)
+    for round = 1, 10 do
+      local dir <close> =
+        host.directory { ["w/a"] = "", ["w/b"] = "", ["w/c"] = "", ["w/d/x"] = "" }
+      local function tree(name) return (host.run("cd " .. dir / name .. "; " .. support.TREE)) end
+      host.run("cp -a %s %s; cd %s; " .. CHANGE, dir / "w", dir / "after", dir / "after")
+      local before, name = tree("w"), round % 2 == 0 and "named" or nil
+      local point = round * 2 + random(0, 1)
+      local script = host.write(dir / "dying.lua", DYING:format(point, round % 5 > 0, job.script))
+      local _, status =
+        host.run_lua(HOST:format(dir / "w", dir / "s", ("%q"):format(name), CHANGE, script))
+      assert.equal(137, status)
+      local box = assert(sandbox.open { state_dir = dir / "s", name = name })
+      local applied, staged = tree("w") == tree("after"), name and changes(box)
+      local again = name and code(box:apply())
+      assert(box:destroy())
+      assert.equal((applied or name) and tree("after") or before, tree("w"))
+      assert.equal(name and "ok", again)
+      if name then assert.equal(applied, staged == "") end
+      outcomes[applied] = true
+    end
+    assert.same({ [true] = true, [false] = true }, outcomes)
+  end)
+end)
