@@ -17,7 +17,7 @@ end
 for _, provider in ipairs { "bubblewrap", "local_shell" } do
   describe("a job in " .. provider, function()
     local box
-    local function alive(file) return box:execute("kill -0 $(cat " .. file .. ")").exit_code == 0 end
+    local function alive(file) return box:execute("kill -0 `cat " .. file .. "`").exit_code == 0 end
     before_each(function() box = assert(sandbox.open { provider = provider }) end)
     after_each(function() box:close() end)
 

@@ -170,6 +170,7 @@ function flags.declare_agent(parser)
     add("--max-tokens", "N", "The longest reply."):convert(to_count),
     add("--context-window", "N", "The tokens that the model can take."):convert(to_count),
     add("--system", "TEXT", "Replace the system prompt."),
+    parser:flag("--jobs", "Let the agent run background jobs."),
     add("--max-steps", "N", "Stop after this many model calls. Default: 40."):convert(to_count)
   )
 end
@@ -217,7 +218,7 @@ end
 function flags.agent(args)
   local chosen, err = model(args)
   if not chosen then return nil, err end
-  return { model = chosen, system = args.system, max_steps = args.max_steps }
+  return { model = chosen, system = args.system, max_steps = args.max_steps, jobs = args.jobs }
 end
 
 return flags

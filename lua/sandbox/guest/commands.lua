@@ -14,18 +14,18 @@ local LONGEST_IN_VARIABLE = 100000 -- the kernel's limit is 128 KiB
 local EXITED, TIMED_OUT = 0, 1
 local SAVED_BYTES, SAVED_FILES = 128 << 20, 1000
 
----@param seconds number
+---@param time number In seconds.
 ---@return integer milliseconds Or -1 for no limit.
-function commands.milliseconds(seconds) return seconds < 1e12 and math.ceil(seconds * 1000) or -1 end
+function commands.milliseconds(time) return time < 1e12 and math.ceil(time * 1000) or -1 end
 
 ---Starts an operation whose first arguments are those of csrc/guest/launch.h.
 ---@param guest sandbox.Guest
----@param name string
+---@param operation string
 ---@param job sandbox.Job
 ---@param format string Of the further arguments.
 ---@param ... string|integer
 ---@return sandbox.Request
-function commands.launch(guest, name, job, format, ...)
+function commands.launch(guest, operation, job, format, ...)
   local text, script = job.command, ""
   if #text > LONGEST_IN_VARIABLE then
     text, script = ". /dev/fd/3", "exec 3<&-; " .. text
@@ -38,7 +38,7 @@ function commands.launch(guest, name, job, format, ...)
     strings[#strings + 1] = name .. "=" .. value
   end
   local packed, timeout = table.concat(strings, "\0") .. "\0", commands.milliseconds(job.timeout)
-  return guest.channel:request(name, "s4i8s4" .. format, packed, timeout, script, ...)
+  return guest.channel:request(operation, "s4i8s4" .. format, packed, timeout, script, ...)
 end
 
 local function start(guest, job)

@@ -1,5 +1,5 @@
--- Internal: finds where this process may make a cgroup for each controller. That is always below its
--- own cgroup, or in a scope of systemd's.
+-- Internal: finds where this process may make a cgroup for each controller. That is always below
+-- its own cgroup, or in a scope of systemd's.
 local core = require "sandbox.core"
 local path = require "sandbox.box.path"
 
