@@ -205,6 +205,14 @@ describe("permissions and symlinks", function()
     assert.same({ "1  other" }, support.results(answer(agent, run, "approve")))
   end)
 
+  it("take a reviewer's edit to another path that asks as approved", function()
+    local box <close> = open()
+    local agent, run = start(config(box), "write_file", { file_path = "drafts/a", content = "x" })
+    local edit = { type = "edit", args = { file_path = "drafts/b", content = "y" } }
+    assert.equal("done", assert(agent:resume("t", { [run.pending[1].id] = edit })).status)
+    assert.equal("y", content(box, "drafts/b"))
+  end)
+
   it("do not bind commands", function()
     local box <close> = open()
     assert.matches("^key=1", caller(box)("execute", { command = "cat .env" }))

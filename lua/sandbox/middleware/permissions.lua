@@ -34,15 +34,19 @@ local SCHEMA = {
 
 local ACTIONS = { read_file = "read", write_file = "write", edit_file = "edit", delete = "delete" }
 
+local function subject(question) return (question:gsub(", which leads to .*", "")) end
+
 -- An answer that was waited for holds only if the path still leads where the question said.
 local function ask_ahead(call, question, timeout)
   local context, key = call.context, "permissions." .. call.id
-  local asked, shown = context.state:get(key), context.filter(question) or ""
+  local kept, shown = context.state:get(key), context.filter(question) or ""
+  -- Another path is a reviewer's edit, which is approved in its own right.
+  local asked = kept and subject(kept) == subject(shown) and kept or shown
   local refusal =
     context.ask { reason = question, details = preview.details(call), timeout = timeout }
   local waits = refusal and refusal.code == "waiting"
-  if waits or asked then context.state:set(key, waits and (asked or shown) or nil) end
-  return refusal, (asked or shown) == shown
+  if waits or kept then context.state:set(key, waits and asked or nil) end
+  return refusal, asked == shown
 end
 
 local function enforce(call, proceed, rules, timeout)
