@@ -47,6 +47,20 @@ describe("an agent with a guard", function()
     assert.is_nil((box:stat("x")))
   end)
 
+  it("quotes no piece of a secret that the shell would split", function()
+    local box <close> = assert(sandbox.open())
+    for separator in ("&;|> "):gmatch(".") do
+      local secret = "left" .. separator .. "right-side"
+      local redact = require "sandbox.middleware.redact" { secrets = { secret } }
+      for _, line in ipairs { "login -p %s now", "%s", "sh -c 'login %s'" } do
+        local _, run = start(box, ONLY_ECHO, line:format(secret), redact)
+        local reason = run.pending[1].reason
+        assert.is_nil(reason:find("left") or reason:find("right"), reason)
+        assert.matches("[REDACTED:secret]", reason, 1, true)
+      end
+    end
+  end)
+
   it("filters a command before cutting it for the reason", function()
     local box <close> = assert(sandbox.open())
     local command = "ls " .. ("a"):rep(190) .. " ann@example.org and more"

@@ -100,15 +100,28 @@ local function decide(config, action)
   if mode == "allow" and possible then
     return "ask", "depending on what its words expand to, " .. reason_of(possible)
   end
-  if rule then return mode, reason_of(rule) end
-  local name = action.variable or action.command and action.command[1].text
-  local subject = name and #name <= MAX_QUOTED and (action.variable and "setting " or "") .. name
-  return mode, "no rule allows " .. (subject or "it")
+  return mode, rule and reason_of(rule)
 end
 
 local function shortened(text)
   if #text <= MAX_QUOTED then return text end
   return text:sub(1, core.whole_prefix(text:sub(1, MAX_QUOTED))) .. "..."
+end
+
+-- The shell may split a masked value, as at an & in a password, and no filter knows the pieces.
+-- So where anything is masked, only what can be seen in the filtered line is quoted.
+local function explain(action, why, masked, filter)
+  local function shown(text)
+    text = filter(text)
+    return text and (not masked or masked:find(text, 1, true)) and text
+  end
+  if not why then
+    local name = action.variable or action.command and action.command[1].text
+    name = name and #name <= MAX_QUOTED and shown(name)
+    why = "no rule allows " .. (name and (action.variable and "setting " or "") .. name or "it")
+  end
+  local source = shown(action.source:match("^.*%S") or "") or masked or ""
+  return ("`%s`: %s"):format(shortened(source), why)
 end
 
 ---@param config { rules: table[], default: string, builtin: boolean } Checked options.
@@ -126,10 +139,13 @@ function judge.new(config)
         verdict, found = mode, {}
       end
       if mode == verdict and mode ~= "allow" and #found < MAX_REASONS then
-        local source = (filter(action.source) or ""):match("^.*%S") or ""
-        found[#found + 1] = ("`%s`: %s"):format(shortened(source), why)
+        found[#found + 1] = { action = action, why = why }
       end
       scheduler.breathe()
+    end
+    local masked = found[1] and filter(line) or ""
+    for i, part in ipairs(found) do
+      found[i] = explain(part.action, part.why, masked ~= line and masked or nil, filter)
     end
     return verdict, table.concat(found, "; ")
   end
