@@ -2,6 +2,7 @@
 -- it is unsure of it refuses. No alternative parses a nested list again, so time stays near linear.
 local lpeg = require("sandbox.loader").require("lpeg")
 local documents = require "sandbox.shell.documents"
+local scheduler = require "sandbox.runtime.scheduler"
 local syntax = require "sandbox.shell.syntax"
 local words = require "sandbox.shell.words"
 
@@ -11,6 +12,19 @@ local bashism, name, node = syntax.bashism, syntax.name, syntax.node
 local MAX_BYTES = 1 << 20
 
 local compiled
+
+-- A match cannot yield, so each statement of a script is a match of its own.
+local function match_script(subject, at, state)
+  local tree = { kind = "script", source = subject }
+  repeat
+    local statement, after = compiled:match(subject, at, state)
+    if not statement then return nil end
+    table.move(statement, 1, #statement, #tree + 1, tree)
+    at = after
+    scheduler.breathe()
+  until at > #subject
+  return tree, at
+end
 
 local function parse(subject, at, outer, goal)
   if outer.depth >= syntax.MAX_DEPTH then syntax.refuse("it nests too deeply") end
@@ -26,6 +40,7 @@ local function parse(subject, at, outer, goal)
     waiting = {},
     resumes = {},
   }
+  if goal == "script" then return match_script(subject, at, state) end
   local tree, after = compiled:match(subject, at, state)
   if state.waiting[1] and goal == "substitution" then return nil end
   return tree, after
@@ -57,13 +72,13 @@ local parentheses = "(" * blank * ")"
 
 local rules = words(parse)
 for rule, pattern in pairs {
-  (
-    goal("script") * node("script", list) * -1
-    + goal("substitution") * node("script", list) * ")"
-    + goal("text") * V "text" * -1
-  ) * Cp(),
+  (goal("script") * lpeg.Ct(lines * (V "statement" + -1)) + goal("substitution") * node(
+    "script",
+    list
+  ) * ")" + goal("text") * V "text" * -1) * Cp(),
 
-  list = lines * (V "chain" * (V "terminator" * lines + #(S ");" + -1 + reserved))) ^ 0,
+  list = lines * V "statement" ^ 0,
+  statement = V "chain" * (V "terminator" * lines + #(S ");" + -1 + reserved)),
   terminator = ";" * -S ";&" + "&" + newline,
   chain = V "pipeline" * ((P "&&" + "||") * lines * V "pipeline") ^ 0,
   pipeline = node("pipeline", V "prefix" ^ 0 * V "command" * (V "pipe" * V "command") ^ 0),

@@ -86,6 +86,7 @@ function VISIT.command(node, scope)
     if child.kind == "word" then
       local made = arguments.of(child, scope.budget)
       table.move(made, 1, #made, #given + 1, given)
+      scheduler.breathe()
     elseif child.kind == "redirection" and child.source:find("^0*<") then
       local is_text = child.operator:find("^<<") and child[1]
       input = is_text and arguments.of(child[1], scope.budget)[1] or nil
