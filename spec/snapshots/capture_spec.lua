@@ -64,6 +64,21 @@ describe("a snapshot of a sandbox", function()
     assert.equal("own\nhome\n", run(mixed, "ls -A; cat ~/h"))
   end)
 
+  it("takes a staged workspace with its changes", function()
+    local world <close> = support.world()
+    local project = world:sh "mkdir ro; touch gone kept .env ro/f"
+    local paths = { deny = { ".env" }, read_only = { "ro" } }
+    local box <close>, err =
+      sandbox.open(world:with { workspace = project, writes = "staged", paths = paths })
+    if err and err.code == "unsupported" then return pending(err.message) end
+    run(box, "rm gone; touch new")
+    assert(box:snapshot("s"))
+    local copy <close> = world:open { snapshot = "s", writes = "staged" }
+    assert.equal(". ./kept ./new ./ro ./ro/f\n", run(copy, "echo $(find | sort)"))
+    assert.same({}, assert(copy:diff()).changes)
+    assert.same({ ".env", "gone", "kept", "ro" }, host.list(project))
+  end)
+
   it("never follows a link that is swapped in meanwhile", function()
     local world <close> = support.world()
     local outside = world:sh "echo outside > f"

@@ -225,6 +225,26 @@ describe("an image", function()
     assert.same({}, host.list(world.state .. "/images"))
   end)
 
+  it("is passed on to a fork, also after the snapshot has gone", function()
+    assert(world:import(world:oci { { layers = { base }, env = { "A=1" } } }))
+    local box <close>, err = sandbox.open(world:with { snapshot = "s", writes = "staged" })
+    if err and err.code == "unsupported" then return pending(err.message) end
+    run(box, "echo w > w; echo h > ~/h")
+    assert(sandbox.snapshots.delete("s", world:with()))
+    local fork <close> = assert(box:fork())
+    assert(box:close())
+    assert(sandbox.gc(world:with()))
+    assert.equal("w\nh\n1 0\n", run(fork, "cat w ~/h; echo $A $(id -u root)"))
+  end)
+
+  it("counts changes to the root against a limit on disk", function()
+    assert(world:import(base))
+    local box <close> = world:open { snapshot = "s", limits = { disk = "8M" } }
+    if box:info().root ~= "writable" then return pending("bubblewrap has no overlay here") end
+    assert(box:snapshot("limited"))
+    assert.equal("disk", assert(box:execute("cat /dev/zero > /usr/filler")).limit)
+  end)
+
   it("goes through an export", function()
     assert(world:import(world:oci { { layers = { base }, env = { "A=1" } } }))
     assert(sandbox.snapshots.export("s", world.dir / "s.tar", world:with()))

@@ -7,6 +7,6 @@
 ---@return sandbox.core.Descriptor? claim Keeps the directory from being swept, until it is closed.
 ---@return sandbox.Error?
 return function(state, provider, config, directory)
-  if not config.snapshot then return nil end
+  if not config.snapshot or config.forked then return nil end
   return require("sandbox.snapshots.origin").seed(state, provider, config, directory)
 end

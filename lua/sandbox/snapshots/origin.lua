@@ -46,6 +46,29 @@ function origin.seed(state, provider, config, directory)
   return nil, errors.new(err.code, "cannot start from the snapshot %q: %s", config.snapshot, err)
 end
 
+---Gives a fork its parent's image and HOME. The snapshot itself may be gone by now.
+---@param parent sandbox.Resident
+---@param directory string The fork's.
+---@return any, sandbox.Error?
+function origin.inherit(parent, directory)
+  local claim <close>, refusal = drafts.claim(directory)
+  if not claim then return nil, refusal end
+  for _, name in ipairs { store.RECORD, parent.image and "/anchor" } do
+    local linked, err = core.link(parent.directory .. name, directory .. name)
+    if not linked then return nil, err end
+  end
+  local file = directory .. "/home.tar"
+  local budget =
+    { max_size = helper.LIMITS.max_size.default, max_files = helper.LIMITS.max_files.default }
+  local done, err = helper.run("pack", { parent.directory .. "/home", file }, budget)
+  if done then
+    done, err = helper.run("unpack", { file, directory .. "/home" })
+  end
+  os.remove(file)
+  if not (done and parent.image) then return done, err end
+  return require("sandbox.providers.bubblewrap.image").add_overlay(parent.state, directory)
+end
+
 ---Gives a new driver the root, the shell and the environment of its image.
 ---@param resident sandbox.Resident
 function origin.adopt(resident)

@@ -133,6 +133,9 @@ function staged.fork(box)
     local fork = { directory = directory, workspace = workspace, creates = true }
     return mount.run(parent, { job = "fork", checkpoint = checkpoint, fork = fork })
   end)
+  if copied and config.snapshot then
+    copied, err = require("sandbox.snapshots.origin").inherit(parent, directory)
+  end
   local driver
   if copied and not parent.failure then
     driver, err = unnamed.open(parent.kind, config, parent.state, id)
