@@ -50,6 +50,21 @@ sandbox.snapshots = setmetatable({}, {
   __index = function(_, name) return require("sandbox.snapshots")[name] end,
 })
 
+---Sources of sandboxes, for an agent's `backend`.
+sandbox.scope = {}
+
+---@param config? sandbox.ScopeOptions
+---@return sandbox.Scope
+function sandbox.scope.thread(config) return require("sandbox.lifecycle").thread(config) end
+
+---@param config sandbox.ScopeOptions
+---@return sandbox.Scope
+function sandbox.scope.assistant(config) return require("sandbox.lifecycle").assistant(config) end
+
+---@param config sandbox.ScopeOptions
+---@return sandbox.Scope
+function sandbox.scope.custom(config) return require("sandbox.lifecycle").custom(config) end
+
 ---Makes an agent.
 ---@param config sandbox.AgentOptions
 ---@return sandbox.Agent

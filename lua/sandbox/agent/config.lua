@@ -60,7 +60,7 @@ return function(given)
   config.hooks = collect_hooks(config.middleware)
   local backend = config.backend
   if backend and not (backend.for_thread or (backend.supports and backend.cwd)) then
-    refuse("backend must be what sandbox.open returns")
+    refuse("backend must be what sandbox.open returns, or a scope")
   end
   if config.store and not config.store:find("^[^\0]+$") then
     refuse("store must be the path of a file")

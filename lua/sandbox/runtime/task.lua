@@ -36,6 +36,10 @@ function Task.spawn(body, ...)
   return task
 end
 
+---Leaves a task out of `any_unfinished`, so that no loop goes on for its sake.
+---@param task sandbox.Task
+function Task.disown(task) unfinished[task] = nil end
+
 ---@return boolean
 function Task.any_unfinished() return next(unfinished) ~= nil end
 
