@@ -76,6 +76,24 @@ static void commit_job(void *state) {
   sb_close(&file->fd); /* a program cannot be run while it is open for writing */
 }
 
+static void parents_job(void *state) {
+  File *file = state;
+  file->action = "make the host directory of";
+  SB_PLACE(place);
+  int found = sb_place_find(&place, NULL, file->path, SB_NO_LINKS | SB_MAKE_PARENTS);
+  file->failure = found == ENOENT ? 0 : found;
+}
+
+static void executable_job(void *state) { /* for whoever may read it */
+  File *file = state;
+  file->action = "set the mode of the host file";
+  SB_PLACE(place);
+  file->failure = sb_place_find(&place, NULL, file->path, SB_NO_LINKS);
+  if (file->failure || (file->failure = sb_place_read(&place, &file->fd))) return;
+  mode_t mode = place.status.st_mode & ACCESSPERMS;
+  if (fchmod(file->fd, mode | (mode & 0444) >> 2) != 0) file->failure = errno;
+}
+
 static File *check_idle(lua_State *L) {
   Handle *handle = luaL_checkudata(L, 1, HOST_FILE_TYPE);
   File *file = handle->worker ? sb_worker_state(handle->worker) : NULL;
@@ -97,6 +115,8 @@ static int file_read(lua_State *L) { return start(L, read_job); }
 static int file_write(lua_State *L) { return start(L, write_job); }
 static int file_sync(lua_State *L) { return start(L, sync_job); }
 static int file_commit(lua_State *L) { return start(L, commit_job); }
+static int file_parents(lua_State *L) { return start(L, parents_job); }
+static int file_executable(lua_State *L) { return start(L, executable_job); }
 
 static int file_finish(lua_State *L) { /* () -> what was read | nil, err */
   File *file = check_idle(L);
@@ -141,8 +161,9 @@ static int file_new(lua_State *L) { /* (path, bell's number) -> file | nil, err 
 
 void sb_host_file_register(lua_State *L) {
   static const luaL_Reg methods[] = {
-      {"read", file_read},     {"write", file_write},  {"sync", file_sync}, {"commit", file_commit},
-      {"finish", file_finish}, {"__gc", file_collect}, {NULL, NULL}};
+      {"read", file_read},     {"write", file_write},          {"sync", file_sync},
+      {"commit", file_commit}, {"make_parents", file_parents}, {"make_executable", file_executable},
+      {"finish", file_finish}, {"__gc", file_collect},         {NULL, NULL}};
   static const luaL_Reg functions[] = {{"host_file", file_new}, {NULL, NULL}};
   sb_define_type(L, HOST_FILE_TYPE, methods, file_close);
   luaL_setfuncs(L, functions, 0);

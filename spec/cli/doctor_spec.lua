@@ -46,7 +46,7 @@ describe("sandbox", function()
   it("has every flag of every command in docs/cli.md", function()
     local dir <close> = host.directory()
     local manual = host.read("docs/cli.md")
-    local commands = "run resume pending threads trace policy exec doctor"
+    local commands = "run resume pending threads trace policy exec create list rm cp gc doctor"
     local help = cli.run(dir, ("for c in %s; do sandbox $c --help; done"):format(commands)).out
     cli.has(help, "--workspace")
     for flag in help:gmatch(" (%-%-%l[%l-]*)") do

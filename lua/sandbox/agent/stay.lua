@@ -16,8 +16,9 @@ local scheduler = require "sandbox.runtime.scheduler"
 local stay = {}
 
 local KEY = "agent.sandbox"
-local REPLACED = "[Your sandbox expired or was reset, and this is a new one. The files and processes "
-  .. "that you made earlier are gone, except for files in a directory shared with the host.]"
+local REPLACED = "[Your sandbox expired or was reset, and this is a new one. The files and "
+  .. "processes that you made earlier are gone, except for files in a directory shared with the "
+  .. "host.]"
 
 local function keep(run, field, value)
   if run.stay.kept[field] == value then return true end
@@ -38,7 +39,7 @@ function stay.hold(run)
     if key and run.backend:release(key) then keep(run, "hold", nil) end
     return
   end
-  key = key or "thread " .. core.random_id()
+  key = key or ("thread " .. core.random_id())
   local held, err = keep(run, "hold", key) -- first, so that no crash leaves a hold unknown
   if held then
     held, err = run.backend:hold(key, math.max(0, ends - core.time()))

@@ -42,7 +42,7 @@ function HostFile.open(real)
   return nil, failure
 end
 
----@private
+---@package
 function HostFile:start(job, bytes)
   self.file[job](self.file, bytes)
   self.busy = true
@@ -50,7 +50,7 @@ end
 
 ---The outcome of the job that was started last. The worker runs one piece ahead of a reader and
 ---one behind a writer, so the disk and the sandbox work at the same time.
----@private
+---@package
 ---@return string?, sandbox.Error?
 function HostFile:finish()
   scheduler.breathe()
@@ -93,6 +93,25 @@ function HostFile.save(real, content)
   file:start("sync", content)
   return file:commit()
 end
+
+local function run_job(real, job)
+  local file <close>, err = HostFile.open(real)
+  if not file then return nil, err end
+  file:start(job)
+  local done, failure = file:finish()
+  return done and true, failure
+end
+
+---Makes a directory and its parents, through no link.
+---@param real string
+---@return true?, sandbox.Error?
+function HostFile.make_directory(real)
+  return run_job(path.join(real, "/its files"), "make_parents")
+end
+
+---@param real string
+---@return true?, sandbox.Error?
+function HostFile.make_executable(real) return run_job(real, "make_executable") end
 
 function HostFile:close()
   self.file:close()

@@ -49,6 +49,21 @@ local function to_variable(text)
   return nil, ("--env %s: it is not set here; set it, or write --env %s=VALUE"):format(text, text)
 end
 
+local UNITS = { [""] = 1, s = 1, m = 60, h = 3600, d = 86400 }
+
+local function to_duration(text)
+  local number, unit = text:match("^([%d.]+)([smhd]?)$")
+  local seconds = text == "none" and math.huge or tonumber(number or "")
+  if seconds then return seconds * UNITS[unit or ""] end
+  return nil, ("'%s' is no duration; write it like 90, 30m, 12h or 14d, or none"):format(text)
+end
+
+local function to_label(text)
+  local key, value = text:match("^([^=]+)=(.*)$")
+  if key then return { key = key, value = value } end
+  return nil, ("write a label as KEY=VALUE, not '%s'"):format(text)
+end
+
 local function to_mount(text)
   local places, mode = text:match("^(.+):(r[ow])$")
   local source, target = flags.split(places or text)
@@ -67,6 +82,23 @@ end
 ---@return fun(name: string, placeholder: string, help: string): table
 function flags.adder(parser)
   return function(name, placeholder, help) return parser:option(name, help):argname(placeholder) end
+end
+
+---@param parser table An argparse command.
+---@param help string
+---@return table option
+function flags.declare_label(parser, help)
+  return flags.adder(parser)("--label", "KEY=VALUE", help):convert(to_label):count("*")
+end
+
+---@param args table
+---@return table<string, string>?
+function flags.labels(args)
+  local labels = {}
+  for _, label in ipairs(args.label) do
+    labels[label.key] = label.value
+  end
+  return next(labels) and labels or nil
 end
 
 ---@param parser table An argparse command.
@@ -91,7 +123,12 @@ function flags.declare_sandbox(parser)
     parser:flag("--best-effort", "Go on without a limit that cannot be enforced."),
     add("--shell", "PATH", "The shell that runs commands."),
     add("--sandbox-snapshot-name", "NAME", "Start from this snapshot, or save it on success."),
-    add("--state-dir", "DIR", "Where the sandbox's scratch files go.")
+    add("--name", "NAME", "Find or create the sandbox of this name, and keep it after."),
+    add("--sandbox-id", "NAME", "Use this sandbox, which must exist, and keep it after."),
+    flags.declare_label(parser, "With --name: a label to list it by."),
+    add("--idle-ttl", "TIME", "With --name: stop it when idle for this long."):convert(to_duration),
+    add("--delete-after", "TIME", "With --name: remove it when long stopped."):convert(to_duration),
+    add("--state-dir", "DIR", "Where sandboxes keep their files.")
   )
 end
 
@@ -112,21 +149,46 @@ local function limits(args)
   return given
 end
 
+local function exists(args)
+  local name = args.name or args.sandbox_id
+  local box <close> = name
+    and sandbox.find { name = name, provider = args.provider, state_dir = args.state_dir }
+  return box ~= nil
+end
+
 local function paths(args)
+  if not (args.deny[1] or args.read_only[1]) and exists(args) then return nil end -- as stored
   local read_only = (args.provider or "bubblewrap") == "bubblewrap" and installed_files() or {}
   table.move(args.read_only, 1, #args.read_only, #read_only + 1, read_only)
   return (args.deny[1] or read_only[1]) and { deny = args.deny, read_only = read_only } or nil
+end
+
+local function attach(config)
+  local box, err = sandbox.find(config)
+  if box then err = select(2, box:start()) end
+  if not err then return box end
+  local _ <close> = box
+  return nil, err
 end
 
 ---Opens the sandbox that the flags describe.
 ---@param args table
 ---@return sandbox.Box?, sandbox.Error?
 function flags.open(args)
+  if args.sandbox_id and (args.name or args.sandbox_snapshot_name) then
+    return nil, errors.new("usage", "--sandbox-id goes with neither --name nor a snapshot")
+  elseif not args.name and (args.label[1] or args.idle_ttl or args.delete_after) then
+    return nil, errors.new("usage", "--label, --idle-ttl and --delete-after need --name")
+  end
   local env = {}
   for _, variable in ipairs(args.env) do
     env[variable.name] = variable.value
   end
   local config = {
+    name = args.name or args.sandbox_id,
+    labels = flags.labels(args),
+    idle_ttl = args.idle_ttl,
+    delete_after = args.delete_after,
     provider = args.provider,
     workspace = args.workspace,
     mounts = args.mount[1] and args.mount,
@@ -137,9 +199,9 @@ function flags.open(args)
     timeout = args.timeout,
     shell = args.shell,
     state_dir = args.state_dir,
-    snapshot = args.sandbox_snapshot_name,
-    name = args.name,
+    snapshot = not exists(args) and args.sandbox_snapshot_name or nil,
   }
+  if args.sandbox_id then return attach(config) end
   local box, err = sandbox.open(config)
   if not (config.snapshot and err and err.code == "not_found") then return box, err end
   console.err(("sandbox: %s; starting without it\n"):format(visible.line(err.message)))

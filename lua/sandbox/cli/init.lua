@@ -25,6 +25,13 @@ local COMMANDS = {
   "exec",
   "snapshot",
   "console",
+  "create",
+  "list",
+  "start",
+  "stop",
+  "rm",
+  "cp",
+  "gc",
   "doctor",
 }
 

@@ -29,7 +29,7 @@ local function introduce(progress, model, box, args)
   local info = box:info()
   local name = model.provider == "replay" and "replayed model " .. model.name
     or model.provider .. ":" .. model.name
-  local place = args.workspace or "a scratch workspace"
+  local place = args.workspace or info.name and "the sandbox " .. info.name or "a scratch workspace"
   progress:say("dim", ("%s, in %s (%s)"):format(name, place, info.provider))
   if not info.isolated then progress:say("yellow", "not isolated: commands run on this machine") end
 end
@@ -69,7 +69,7 @@ local function print_waiting(run, args)
     console.err(question.render(pending))
   end
   local hint = "the run waits, but its thread is not kept; pass --thread ID to decide later"
-  if args.store and args.workspace then
+  if args.store and (args.workspace or args.name or args.sandbox_id) then
     local resume = ("sandbox resume %s --store %s"):format(word(run.thread), word(args.store))
     hint = ("the run waits; go on with: %s --allow ID, or --reject ID"):format(resume)
   elseif args.store then

@@ -10,6 +10,8 @@ local remembered = {}
 local KEY = "cli.v1"
 local PLAIN = {
   "provider",
+  "name",
+  "sandbox_id",
   "deny",
   "read_only",
   "shell",
@@ -105,6 +107,9 @@ function remembered.restore(args, saved)
   -- These describe the old model's server, which must not get another's requests.
   if args.model and args.model:match("^[^:]*") ~= saved.model:match("^[^:]*") then
     saved.base_url, saved.api_key_env = nil, nil
+  end
+  if args.name or args.sandbox_id then
+    saved.name, saved.sandbox_id = nil, nil
   end
   for name, value in pairs(saved) do
     local absent = args[name] == nil or type(args[name]) == "table" and not args[name][1]

@@ -17,7 +17,7 @@ local PERIOD = { type = "number", above = 0, required = true }
 
 local function check(where, given)
   local config = options.check(where, given, SCHEMA)
-  if not config.agent == not config.forget_after then return config end
+  if (config.agent == nil) == (config.forget_after == nil) then return config end
   error(where .. ": agent and forget_after go together", 0)
 end
 

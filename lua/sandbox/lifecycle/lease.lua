@@ -55,7 +55,7 @@ Lease.__index = forward(Lease, call)
 ---@param attach fun(lease: sandbox.Lease, running: boolean): sandbox.Box?, sandbox.Error?
 ---@return sandbox.Lease
 function Lease.new(name, box, attach)
-  local lease = setmetatable({ name = name, attach = attach }, Lease)
+  local lease = setmetatable({ name = name, attach = attach }, Lease) --[[@as sandbox.Lease]]
   lease:take(box)
   return lease
 end

@@ -28,7 +28,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 ---@field stop fun(resident: sandbox.Resident): true?, sandbox.Error?
 ---@field destroy fun(resident: sandbox.Resident): true?, sandbox.Error?
 ---@field reconnect? fun(resident: sandbox.Resident) To a guest that someone else has started.
----@field hold? fun(resident: sandbox.Resident, key: string?, seconds: number?): true?, sandbox.Error?
+---@field hold? fun(resident: sandbox.Resident, key?: string, time?: number): true?, sandbox.Error?
 ---@field on_end fun(resident: sandbox.Resident): fun(failure: sandbox.Error): sandbox.Error?
 ---@field release fun(resident: sandbox.Resident): sandbox.Future Safe in a finalizer.
 ---@field info fun(resident: sandbox.Resident, info: table)

@@ -60,7 +60,7 @@ local function open(args)
   local found <close>, err =
     sandbox.find { name = args.sandbox, provider = args.provider, state_dir = args.state_dir }
   if not found then return nil, err end
-  args.name = args.sandbox
+  args.name = args.sandbox or args.name
   return flags.open(args)
 end
 

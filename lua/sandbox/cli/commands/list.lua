@@ -1,0 +1,60 @@
+-- Internal: `sandbox list`.
+local console = require "sandbox.cli.console"
+local exit = require "sandbox.cli.exit"
+local flags = require "sandbox.cli.flags"
+local json = require "sandbox.json"
+local named = require "sandbox.cli.named"
+local visible = require "sandbox.cli.visible"
+
+local function declare(parser)
+  parser:flag("--json", "Print one JSON object.")
+  flags.declare_label(parser, "Only those with this label.")
+  named.declare_place(parser)
+end
+
+local function row(info)
+  local labels = {}
+  for key, value in pairs(info.labels) do
+    labels[#labels + 1] = key .. "=" .. value
+  end
+  table.sort(labels)
+  return {
+    visible.line(info.name),
+    info.status .. (info.in_use and ", in use" or "") .. (info.held and ", held" or ""),
+    info.provider,
+    os.date("%Y-%m-%d %H:%M", math.floor(info.active_at or info.created_at)),
+    visible.line(table.concat(labels, ",")),
+  }
+end
+
+local function print_table(found)
+  local rows, widths = { { "NAME", "STATUS", "PROVIDER", "LAST USED", "LABELS" } }, {}
+  for i, info in ipairs(found) do
+    rows[i + 1] = row(info)
+  end
+  for _, cells in ipairs(rows) do
+    for i, cell in ipairs(cells) do
+      widths[i] = math.max(widths[i] or 0, utf8.len(cell))
+    end
+  end
+  for _, cells in ipairs(rows) do
+    for i, cell in ipairs(cells) do
+      cells[i] = cell .. (" "):rep(widths[i] - utf8.len(cell))
+    end
+    console.out(table.concat(cells, "  "):match("^.*%S") .. "\n")
+  end
+end
+
+local function main(args)
+  local found, err = named.list(args)
+  if not found then return nil, err end
+  if args.json then
+    console.json { status = "ok", sandboxes = json.array(found) }
+  else
+    print_table(found)
+  end
+  return exit.OK
+end
+
+---@type sandbox.cli.Command
+return { summary = "List the named sandboxes.", declare = declare, main = main }

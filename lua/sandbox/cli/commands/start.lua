@@ -1,0 +1,4 @@
+-- Internal: `sandbox start`.
+local named = require "sandbox.cli.named"
+
+return named.for_each("Start named sandboxes that are stopped.", "start")

@@ -1,0 +1,152 @@
+-- Internal: copies a file or a tree between the host and a sandbox. `complain` gets the error of
+-- each entry that fails, and a string for each that is left out.
+local HostFile = require "sandbox.box.host_file"
+local core = require "sandbox.core"
+local errors = require "sandbox.errors"
+local host_paths = require "sandbox.providers.host_paths"
+local path = require "sandbox.box.path"
+local scheduler = require "sandbox.runtime.scheduler"
+
+local copy = {}
+
+local MAX_ENTRIES, OWNER_EXECUTES = 1000000, 64
+local NO_LINKS = { follow_links = false }
+
+local function quote(text) return "'" .. text:gsub("'", [['\'']]) .. "'" end
+
+local function too_many(from)
+  return nil, errors.new("too_large", "%s holds too many entries; copy it in parts", from)
+end
+
+-- As cp does: into a directory that exists, and `DIR/.` means what is in it.
+local function destination(from, to, into_directory)
+  local name = from:match("([^/]*)/*$")
+  if not into_directory or name == "" or name == "." or name == ".." then return to end
+  return path.join(to, "/" .. name)
+end
+
+local function report(results, err, complain)
+  for _, result in ipairs(results or {}) do
+    if result.error then complain(result.error) end
+  end
+  return results and true, err
+end
+
+local function run_lines(box, lines, complain)
+  if not lines[1] then return true end
+  local script = "failed=0\n" .. table.concat(lines, " || failed=1\n") .. " && exit $failed"
+  local result, err = box:execute(script, { timeout = math.huge })
+  if result and result.exit_code ~= 0 then complain(errors.new("io_error", result.output)) end
+  return result and true, err
+end
+
+---@param box sandbox.Box
+---@param from string On the host.
+---@param to string
+---@param complain fun(problem: sandbox.Error|string)
+---@return true?, sandbox.Error?
+function copy.into(box, from, to, complain)
+  local source, missing = host_paths.real(from, "the source")
+  local target, invalid = path.resolve(box.cwd, to)
+  if not (source and target) then return nil, missing or invalid end
+  local wants_directory = to:find("/$") and not (core.stat(source) or {}).is_dir
+  target = destination(from, target, wants_directory or (box:stat(target) or {}).is_dir)
+
+  local queue, files, lines = { { from = source, path = target } }, {}, {}
+  for _, item in ipairs(queue) do
+    local link, status, err = core.readlink(item.from), core.stat(item.from)
+    if link then
+      lines[#lines + 1] = "mkdir -p " .. quote(path.parent(item.path))
+      lines[#lines + 1] = ("ln -sfn -- %s %s"):format(quote(link), quote(item.path))
+    elseif status and status.is_dir then
+      local names, unread = core.list(item.from)
+      if unread then complain(unread) end
+      if not (names and names[1]) then lines[#lines + 1] = "mkdir -p " .. quote(item.path) end
+      for _, name in ipairs(names or {}) do
+        name = "/" .. name
+        queue[#queue + 1] = { from = path.join(item.from, name), path = path.join(item.path, name) }
+      end
+    elseif status then
+      files[#files + 1] = item
+      lines[#lines + 1] = status.mode & OWNER_EXECUTES ~= 0 and "chmod +x " .. quote(item.path)
+        or nil
+    elseif err then
+      complain(err)
+    end
+    if #queue > MAX_ENTRIES then return too_many(from) end
+    scheduler.breathe()
+  end
+  local results, err = box:upload_files(files)
+  if not report(results, err, complain) then return nil, err end
+  return run_lines(box, lines, complain)
+end
+
+-- The answer is only ever looked up, by paths that the walk has checked.
+local function executables(box, root)
+  local command = ("find %s -type f -perm -100 -print0 2>/dev/null"):format(quote(root))
+  local result, err = box:execute(command, { max_output = 256 << 20, timeout = math.huge })
+  local found = {}
+  for file in (result and result.output or ""):gmatch("[^\0]+") do
+    found[file] = true
+  end
+  return result and found, err
+end
+
+---Takes one entry of the walk. Names come from `ls`, which lets through only single components.
+---@return sandbox.Error?
+local function visit(box, item, queue, files)
+  if core.readlink(item.to) then
+    return errors.new("permission_denied", "cannot write %s: it is a link; remove it", item.to)
+  end
+  if not item.is_dir then
+    files[#files + 1] = { path = item.path, to = item.to }
+    return nil
+  end
+  local made, unmade = HostFile.make_directory(item.to)
+  if not made then return unmade end
+  local listing, err = box:ls(item.path, NO_LINKS)
+  if not listing then return err end
+  for _, entry in ipairs(listing.entries) do
+    entry.to = path.join(item.to, entry.path:match("/[^/]*$"))
+    queue[#queue + 1] = entry
+  end
+  return listing.truncated and select(2, too_many(item.path)) or nil
+end
+
+---@param box sandbox.Box
+---@param from string
+---@param to string On the host. Nothing outside it is written.
+---@param complain fun(problem: sandbox.Error|string)
+---@return true?, sandbox.Error?
+function copy.out_of(box, from, to, complain)
+  local source, missing = box:stat(from)
+  local target, refusal = HostFile.locate(box, to)
+  if not (source and target) then return nil, missing or refusal end
+  local wants_directory = to:find("/$") and not source.is_dir
+  target = destination(from, target, wants_directory or (core.stat(target) or {}).is_dir)
+
+  local queue, files = { { path = source.real_path, is_dir = source.is_dir, to = target } }, {}
+  for _, item in ipairs(queue) do
+    local found, err = box:stat(item.path)
+    local real = found and found.real_path or err and err.real_path
+    if real and real ~= item.path or err and err.code == "invalid_path" then
+      complain(("left out %s, which is a link or a special file"):format(item.path))
+    else
+      err = err or visit(box, item, queue, files)
+      if err and (err.code == "cancelled" or err.code == "closed") then return nil, err end
+      if err then complain(err) end
+    end
+    if #queue > MAX_ENTRIES then return too_many(from) end
+  end
+  local is_executable, failure = executables(box, source.real_path)
+  if not is_executable then return nil, failure end
+  local results, err = box:download_files(files, NO_LINKS)
+  for i, result in ipairs(results or {}) do
+    if is_executable[result.path] and not result.error then
+      result.error = select(2, HostFile.make_executable(files[i].to))
+    end
+  end
+  return report(results, err, complain)
+end
+
+return copy

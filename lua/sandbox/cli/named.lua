@@ -1,0 +1,87 @@
+-- Internal: what the subcommands on named sandboxes share.
+local console = require "sandbox.cli.console"
+local errors = require "sandbox.errors"
+local exit = require "sandbox.cli.exit"
+local flags = require "sandbox.cli.flags"
+local sandbox = require "sandbox"
+local visible = require "sandbox.cli.visible"
+
+local named = {}
+
+---@param parser table An argparse command.
+function named.declare_place(parser)
+  local add = flags.adder(parser)
+  add("--state-dir", "DIR", "Where sandboxes keep their files.")
+  add("--provider", "NAME", "Only this provider's. Default: both local ones.")
+end
+
+---@param args table
+---@return sandbox.Info[]?, sandbox.Error?
+function named.list(args)
+  local labels = flags.labels(args)
+  return sandbox.list { provider = args.provider, state_dir = args.state_dir, labels = labels }
+end
+
+---A handle to a sandbox of whichever local provider has it.
+---@param args table
+---@param name string
+---@return sandbox.Box?, sandbox.Error?
+function named.find(args, name)
+  local config = { name = name, provider = args.provider, state_dir = args.state_dir }
+  local box, err = sandbox.find(config)
+  if args.provider or not err or err.code ~= "conflict" then return box, err end
+  config.provider = "local_shell"
+  return sandbox.find(config)
+end
+
+local function chosen(args)
+  if (#args.names == 0) == (#args.label == 0) then
+    return nil, errors.new("usage", "give either names or --label")
+  end
+  if args.names[1] then return args.names end
+  local found, err = named.list(args)
+  local names = {}
+  for i, info in ipairs(found or {}) do
+    names[i] = info.name
+  end
+  return found and names, err
+end
+
+local function apply(args, name, method)
+  local box <close>, err = named.find(args, name)
+  if not box then return nil, err end
+  return box[method](box)
+end
+
+---A subcommand that calls one method of each sandbox that is named or has the labels.
+---@param summary string
+---@param method string
+---@return sandbox.cli.Command
+function named.for_each(summary, method)
+  local function declare(parser)
+    parser:argument("names", "The sandboxes."):argname("NAME"):args("*")
+    flags.declare_label(parser, "In place of names: every sandbox with these labels.")
+    named.declare_place(parser)
+  end
+
+  local function main(args)
+    local names, unchosen = chosen(args)
+    if not names then return nil, unchosen end
+    local code = exit.OK
+    for _, name in ipairs(names) do
+      local _, err = apply(args, name, method)
+      if err and err.code == "cancelled" then return nil, err end
+      if err then
+        console.err(("sandbox: %s\n"):format(visible.text(err.message)))
+        code = exit.FAILED
+      else
+        console.out(visible.line(name) .. "\n")
+      end
+    end
+    return code
+  end
+
+  return { summary = summary, declare = declare, main = main }
+end
+
+return named
