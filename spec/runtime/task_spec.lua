@@ -46,6 +46,25 @@ describe("a task", function()
     assert.same({ "cancelled", true }, { task:wait() })
   end)
 
+  it(
+    "stays cancelled when stopped, and is waited for even by a caller that is cancelled",
+    function()
+      local inner = sandbox.spawn(function()
+        local _, first = sandbox.sleep(math.huge)
+        local _, second = sandbox.sleep(0)
+        return first.code, second and second.code
+      end)
+      local outer = sandbox.spawn(function()
+        inner:wait()
+        return inner:stop()
+      end)
+      sandbox.step(1)
+      outer:cancel()
+      assert.same({ "cancelled", "cancelled" }, { outer:wait() })
+      assert.is_true(inner:done())
+    end
+  )
+
   it("never runs if it is cancelled before it starts", function()
     local task = sandbox.spawn(error, "it ran")
     task:cancel()

@@ -3,7 +3,6 @@
 local Meter = require "sandbox.budget.meter"
 local options = require "sandbox.options"
 local sandbox = require "sandbox"
-local scheduler = require "sandbox.runtime.scheduler"
 
 ---@class sandbox.Budget
 ---@field tokens? integer Input and output together.
@@ -65,11 +64,6 @@ local function stop_if_repeating(config, context)
   end
 end
 
-local function attempt(proceed, work)
-  local _ <close> = scheduler.operation()
-  return pcall(proceed, work)
-end
-
 -- The work gets a task of its own, which is cancelled when the time is up.
 local function in_time(config, work, proceed)
   local context = work.context
@@ -77,13 +71,11 @@ local function in_time(config, work, proceed)
   local left = remaining(config, meter, "seconds")
   if left == math.huge then return proceed(work) end
   if left <= 0 then return stop_if_spent(config, context, "seconds") end
-  local task = sandbox.spawn(attempt, proceed, work)
+  local task = sandbox.spawn(pcall, proceed, work)
   repeat
     local _, err = task:wait(math.max(SHORTEST_WAIT, (remaining(config, meter, "seconds"))))
   until task:done() or err.code == "cancelled" or stop_if_spent(config, context, "seconds")
-  task:cancel()
-  local _ <close> = scheduler.shield()
-  local returned, outcome, err = task:wait()
+  local returned, outcome, err = task:stop()
   if returned == nil then return nil, outcome end
   if not returned then error(outcome, 0) end
   return outcome, err

@@ -224,8 +224,9 @@ function scheduler.start(body)
 end
 
 ---@param fiber sandbox.Fiber
-function scheduler.cancel(fiber)
-  fiber.cancelled = true
+---@param for_good? boolean As if the rest of the fiber were one operation.
+function scheduler.cancel(fiber, for_good)
+  fiber.cancelled, fiber.operations = true, fiber.operations + (for_good and 1 or 0)
   if fiber.waiter and fiber.shields == 0 then interrupt(fiber.waiter, "cancelled") end
 end
 

@@ -62,6 +62,14 @@ function Task:cancel()
   if not self:done() then scheduler.cancel(self.fiber) end
 end
 
+---Cancels all that the task still does, and waits for its end even if the caller is cancelled.
+---@return any ... As `wait`.
+function Task:stop()
+  if not self:done() then scheduler.cancel(self.fiber, true) end
+  local _ <close> = scheduler.shield()
+  return self:wait()
+end
+
 ---@return boolean
 function Task:done() return self.result:done() end
 
