@@ -1,4 +1,6 @@
 -- Checks arguments and option tables. What fails here is the caller's mistake, so it raises.
+local core = require "sandbox.core"
+
 local options = {}
 
 ---@class sandbox.Rule
@@ -149,6 +151,23 @@ function options.argument(where, name, value, wanted)
   if type(value) ~= wanted then
     options.value(where, name, value, { type = wanted, required = true })
   end
+end
+
+---Ties a path on the host to the present directory, which the host may leave. `..` and links stay.
+---@param given string
+---@return string
+function options.anchored(given)
+  return given:find("^/") and given or (core.realpath(".") or ".") .. "/" .. given
+end
+
+---Checks the path of a file on the host, and anchors it.
+---@param where string
+---@param name string
+---@param given string
+---@return string
+function options.file(where, name, given)
+  if not given:find("^[^\0]+$") then refuse(where, "%s must be the path of a file", name) end
+  return options.anchored(given)
 end
 
 ---Checks a table of options, and returns a copy with the defaults filled in.

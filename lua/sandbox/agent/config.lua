@@ -62,8 +62,6 @@ return function(given)
   if backend and not (backend.for_thread or (backend.supports and backend.cwd)) then
     refuse("backend must be what sandbox.open returns, or a scope")
   end
-  if config.store and not config.store:find("^[^\0]+$") then
-    refuse("store must be the path of a file")
-  end
+  config.store = config.store and options.file(WHERE, "store", config.store)
   return config
 end

@@ -2,7 +2,7 @@
 -- and under the same policies.
 local Store = require "sandbox.agent.threads.sqlite"
 local errors = require "sandbox.errors"
-local host_paths = require "sandbox.providers.host_paths"
+local options = require "sandbox.options"
 local values = require "sandbox.agent.values"
 
 local remembered = {}
@@ -31,19 +31,19 @@ local function snapshot(args, model, context)
     saved[name] = args[name]
   end
   for _, name in ipairs(PATHS) do
-    saved[name] = args[name] and values.copy(args[name], host_paths.fixed)
+    saved[name] = args[name] and values.copy(args[name], options.anchored)
   end
   for _, name in ipairs(TIMES) do
     saved[name] = args[name] == math.huge and "none" or args[name]
   end
   for _, mount in ipairs(saved.mount) do
-    mount.source = host_paths.fixed(mount.source)
+    mount.source = options.anchored(mount.source)
   end
   -- A variable's value may be a secret, so only its name is kept.
   for i, variable in ipairs(args.env) do
     saved.env[i] = { name = variable.name, passed_on = os.getenv(variable.name) == variable.value }
   end
-  local name = model.provider == "replay" and host_paths.fixed(model.name) or model.name
+  local name = model.provider == "replay" and options.anchored(model.name) or model.name
   saved.model, saved.system =
     model.provider .. ":" .. name, args.system and context.filter(args.system)
   return saved

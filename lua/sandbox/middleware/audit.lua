@@ -1,6 +1,5 @@
 -- Keeps an append-only record of model calls, tool calls and decisions. See docs/audit.md.
 local Recorder = require "sandbox.audit.recorder"
-local host_paths = require "sandbox.providers.host_paths"
 local json = require "sandbox.json"
 local options = require "sandbox.options"
 local values = require "sandbox.agent.values"
@@ -77,8 +76,7 @@ end
 ---@return sandbox.Middleware
 return function(given)
   local config = options.check("audit", given, SCHEMA)
-  if not config.path:find("^[^\0]+$") then error("audit: path must be the path of a file", 0) end
-  local path = host_paths.fixed(config.path)
+  local path = options.file("audit", "path", config.path)
   local exporter = config.otlp
     and require("sandbox.audit.otlp").new("audit", config.otlp ~= true and config.otlp or nil)
 

@@ -1,7 +1,6 @@
 -- Applies the middleware that a Lua file returns, and follows changes to it. See docs/policies.md.
 local errors = require "sandbox.errors"
 local file = require "sandbox.policy.file"
-local host_paths = require "sandbox.providers.host_paths"
 local options = require "sandbox.options"
 local stack = require "sandbox.policy.stack"
 
@@ -16,8 +15,7 @@ local SCHEMA = { path = { type = "string", required = true } }
 ---@param given sandbox.PolicyOptions
 ---@return sandbox.Policy
 return function(given)
-  local path = host_paths.fixed(options.check("policy", given, SCHEMA).path)
-  if path:find("\0", 1, true) then error("policy: path must be the path of a file", 0) end
+  local path = options.file("policy", "path", options.check("policy", given, SCHEMA).path)
   local good, seen, broken -- the last list that loaded, the last text read, and what ails that
   local announced
 

@@ -10,13 +10,6 @@ local host_paths = {}
 ---@return string?, sandbox.Error?
 function host_paths.absolute(given) return path.resolve(core.realpath(".") or "/", given) end
 
----Ties a path to the present directory, which the host may leave. `..` and links stay in it.
----@param given string
----@return string
-function host_paths.fixed(given)
-  return given:find("^/") and given or (core.realpath(".") or ".") .. "/" .. given
-end
-
 ---@param given string
 ---@param role string What the path is for.
 ---@return string?, sandbox.Error?

@@ -3,7 +3,6 @@
 -- transaction. So what is stored is always a state that some run was in, and has one writer.
 local State = require "sandbox.agent.threads.state"
 local Thread = require "sandbox.agent.threads.thread"
-local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local json = require "sandbox.json"
 local scheduler = require "sandbox.runtime.scheduler"
@@ -19,11 +18,7 @@ Store.__index = Store
 
 ---@param path string
 ---@return sandbox.agent.Store
-function Store.new(path)
-  -- Fixed now, in case the host changes its directory.
-  if not path:find("^/") then path = (core.realpath(".") or ".") .. "/" .. path end
-  return setmetatable({ path = path, claimed = {} }, Store)
-end
+function Store.new(path) return setmetatable({ path = path, claimed = {} }, Store) end
 
 ---@return sandbox.sqlite.Database?, sandbox.Error?
 function Store:connect()

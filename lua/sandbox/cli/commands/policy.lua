@@ -5,6 +5,7 @@ local flags = require "sandbox.cli.flags"
 local host_paths = require "sandbox.providers.host_paths"
 local links = require "sandbox.box.links"
 local json = require "sandbox.json"
+local options = require "sandbox.options"
 local path = require "sandbox.box.path"
 local store = require "sandbox.cli.store"
 local visible = require "sandbox.cli.visible"
@@ -37,7 +38,7 @@ local function could_write(file, args)
 end
 
 local function load_policy(args)
-  local file, name = require "sandbox.policy.file", host_paths.fixed(args.policy)
+  local file, name = require "sandbox.policy.file", options.anchored(args.policy)
   if could_write(name, args) then return nil, file.writable(name) end
   local text, err = file.read(name)
   if not text then return nil, err end
