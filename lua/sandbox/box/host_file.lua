@@ -106,7 +106,8 @@ end
 ---@param real string
 ---@return true?, sandbox.Error?
 function HostFile.make_directory(real)
-  return run_job(path.join(real, "/its files"), "make_parents")
+  local inside = path.join(real, "/its files")
+  return run_job(inside, "make_parents")
 end
 
 ---@param real string

@@ -11,7 +11,7 @@ local lock = require "sandbox.runtime.lock"
 
 local named = {}
 
-local function destroyed() return errors.new("closed", "the sandbox was destroyed; open another") end
+local function destroyed() return errors.new("closed", "the sandbox is destroyed; open another") end
 
 ---The record, unless this very sandbox is gone. Another may have its name by now.
 local function present(path, id)
