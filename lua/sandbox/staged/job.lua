@@ -2,10 +2,11 @@
 local codec = require "sandbox.staged.codec"
 local core = require "sandbox.core"
 local errors = require "sandbox.errors"
-local loader = require "sandbox.loader"
 local scheduler = require "sandbox.runtime.scheduler"
 
-local job = { script = loader.root and loader.root .. "/sandbox/staged/helper/main.lua" }
+local found = debug.getinfo(1, "S").source:match("^@(.*)/sandbox/staged/job%.lua$")
+local root = found and core.realpath(found)
+local job = { script = root and root .. "/sandbox/staged/helper/main.lua" }
 
 local HEADER = "<c1I4"
 
@@ -70,7 +71,7 @@ local function attempt(line, request, confirm)
   local complaints <close>, errors_out = core.socketpair()
   local process, failure = nil, errors_out
   if complaints then
-    local program = { core.directory .. "/sandbox-stage", job.script, loader.root }
+    local program = { core.directory .. "/sandbox-stage", job.script, root }
     process, failure =
       core.spawn(table.move(program, 1, 3, #line + 1, line), { input, theirs, errors_out })
     errors_out:close()
