@@ -18,6 +18,7 @@ local SCHEMA = {
   store = { type = "string" },
   jobs = { type = "boolean" },
   summarize = { type = "boolean" },
+  rewind = { type = "boolean", default = true },
   tools = { type = "list", items = { type = "table", fields = TOOL } },
   middleware = { type = "list", items = { type = "table" } },
 }

@@ -9,6 +9,7 @@ local loop = require "sandbox.agent.loop"
 local models = require "sandbox.models"
 local options = require "sandbox.options"
 local questions = require "sandbox.agent.questions"
+local rewind = require "sandbox.agent.rewind"
 local scheduler = require "sandbox.runtime.scheduler"
 local stay = require "sandbox.agent.stay"
 
@@ -20,6 +21,7 @@ local stay = require "sandbox.agent.stay"
 ---@field hooks table<string, function[]>
 ---@field rewrites boolean Whether a `model` hook of the operator's may change requests and replies.
 ---@field summarizes boolean Whether the first `model` hook is the default summariser.
+---@field rewinds boolean Whether it takes the checkpoints that `rewind` needs.
 ---@field unmasked table<string, table> By thread, the real arguments of masked calls that wait.
 ---@field private store sandbox.agent.Store
 ---@field private backend table
@@ -35,11 +37,12 @@ local CALLBACK = { type = "function" }
 local RESUME = { on_event = CALLBACK, on_approval = CALLBACK }
 local RUN = { on_event = CALLBACK, on_approval = CALLBACK, thread = { type = "string" } }
 
+local REWIND = { files = { type = "boolean", default = true } }
 local FORGET = { idle_for = { type = "number", min = 0 } }
 
 local THREAD_FILES = {
   for_thread = function(_, context)
-    return require("sandbox.backends.state").for_thread(context.state)
+    return require("sandbox.backends.state").for_thread(rewind.recording(context))
   end,
 }
 
@@ -76,6 +79,7 @@ function Agent.new(given)
     hooks = config.hooks,
     rewrites = rewrites,
     summarizes = by_default,
+    rewinds = config.rewind,
     unmasked = {},
     store = require(store).new(config.store),
     backend = config.backend or THREAD_FILES,
@@ -190,6 +194,27 @@ function Agent:resume(id, decided, given)
   if not ok then return nil, err end
   questions.settle(run, matched)
   return loop.drive(run)
+end
+
+---Takes a thread and its files back to the end of a step; 0 is before the first prompt.
+---@param id string
+---@param step integer
+---@param given? { files: boolean? } With `files = false`, only the conversation goes back.
+---@return true?, sandbox.Error?
+function Agent:rewind(id, step, given)
+  check_thread("agent:rewind", id)
+  step =
+    options.value("agent:rewind", "the step", step, { type = "integer", min = 0, required = true })
+  local with_files = options.check("agent:rewind", given, REWIND).files
+  local _ <close> = scheduler.operation()
+  local thread <close>, unclaimed = self:use_store("claim", id)
+  if not thread then return nil, unclaimed end
+  local _ <close> = scheduler.shield()
+  local run = Run.new(self, self.store, thread, {})
+  local files = self.backend == THREAD_FILES and "thread" or function() return self:equip(run) end
+  local ok, err = rewind.to(run, step, with_files and files or nil)
+  if ok then self.unmasked[id] = nil end
+  return ok, err
 end
 
 ---The questions that can still be decided, in one thread or in all.

@@ -2,6 +2,7 @@
 local calls = require "sandbox.agent.calls"
 local decisions = require "sandbox.agent.decisions"
 local reply = require "sandbox.agent.reply"
+local rewind = require "sandbox.agent.rewind"
 local scheduler = require "sandbox.runtime.scheduler"
 local stay = require "sandbox.agent.stay"
 local values = require "sandbox.agent.values"
@@ -24,6 +25,7 @@ end
 local function steps(run)
   local thread, text, taken = run.thread, "", 0
   while true do
+    rewind.mark(run)
     if not calls.answer_all(run) then return "waiting", text end
     if run.failure then return nil, text end
     take_prompts(run)

@@ -8,6 +8,7 @@
 ---@field max_steps? integer 40 by default.
 ---@field store? string A SQLite file for the threads. Omitted: they are kept in memory.
 ---@field jobs? boolean Lets the model run background jobs.
+---@field rewind? boolean False takes no checkpoints of a staged sandbox, which end its processes.
 ---@field summarize? boolean False turns the default summariser off.
 ---@field tools? sandbox.Tool[]
 ---@field middleware? sandbox.Middleware[] The first is outermost.

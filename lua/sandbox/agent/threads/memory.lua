@@ -29,7 +29,18 @@ end
 
 function Store:save(thread)
   thread.updated_at = os.time()
+  for i = #thread.places + 1, #thread.messages do
+    thread.places[i] = { step = thread.step, turn = thread.turn }
+  end
   return true
+end
+
+function Store:rewind(thread, point, state)
+  Thread.cut(thread, point)
+  for key, bytes in pairs(state) do
+    thread.values[key] = bytes and { bytes = bytes, is_json = false } or nil
+  end
+  return self:save(thread)
 end
 
 function Store:waiting(id)

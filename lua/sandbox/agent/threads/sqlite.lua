@@ -74,7 +74,7 @@ function Store:load(thread)
   local found, err = self.database:batch {
     { "INSERT OR IGNORE INTO threads (id) VALUES (?)", id },
     { "SELECT status, step, turn FROM threads WHERE id = ?", id },
-    { "SELECT message FROM thread_messages WHERE thread = ? ORDER BY position", id },
+    { "SELECT message, step, turn FROM thread_messages WHERE thread = ? ORDER BY position", id },
     { "SELECT position, item FROM thread_work WHERE thread = ? ORDER BY position DESC", id },
   }
   if not found then return nil, err end
@@ -85,7 +85,7 @@ function Store:load(thread)
     for _, call in ipairs(message.tool_calls or {}) do
       thread.ids[call.id] = true
     end
-    thread.messages[i] = message
+    thread.messages[i], thread.places[i] = message, { step = row.step, turn = row.turn }
   end
   thread.stored_messages, thread.stored_work = #thread.messages, {}
   for _, row in ipairs(found[4]) do
@@ -122,6 +122,14 @@ end
 function Store:save(thread)
   local saved, err = self.database:batch(tables.changes(thread))
   return saved and true, err
+end
+
+function Store:rewind(thread, point, state)
+  local saved, err = self.database:batch(tables.rewinding(thread.id, point, state))
+  if not saved then return nil, err end
+  Thread.cut(thread, point)
+  thread.stored_messages, thread.stored_work = point.messages, {}
+  return true
 end
 
 function Store:waiting(id)

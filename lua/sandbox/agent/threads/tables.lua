@@ -8,6 +8,8 @@ local tables = {}
 ---thread_work holds the open calls, counted back from the last one, and here the queued prompts.
 tables.PROMPTS = 0
 
+local UPDATE = "UPDATE threads SET status = ?, step = ?, turn = ?, updated_at = ? WHERE id = ?"
+
 local VERSIONS = {
   [[CREATE TABLE threads (
       id TEXT PRIMARY KEY, status TEXT, step INTEGER NOT NULL DEFAULT 0,
@@ -69,8 +71,7 @@ end
 ---@return sandbox.sqlite.Statement[]
 function tables.changes(thread)
   local id, step, turn = thread.id, thread.step, thread.turn
-  local sql = "UPDATE threads SET status = ?, step = ?, turn = ?, updated_at = ? WHERE id = ?"
-  local statements = { { sql, thread.status, step, turn, os.time(), id } }
+  local statements = { { UPDATE, thread.status, step, turn, os.time(), id } }
   for position = thread.stored_messages + 1, #thread.messages do
     local message = json.encode(thread.messages[position])
     statements[#statements + 1] =
@@ -78,6 +79,26 @@ function tables.changes(thread)
   end
   thread.stored_messages = #thread.messages
   work_changes(thread, statements)
+  return statements
+end
+
+---The statements that take a stored thread back.
+---@param id string
+---@param point { messages: integer, step: integer, turn: integer, status: string }
+---@param state table<string, string|false> New bytes by key; false removes one.
+---@return sandbox.sqlite.Statement[]
+function tables.rewinding(id, point, state)
+  local statements = {
+    { UPDATE, point.status, point.step, point.turn, os.time(), id },
+    { "DELETE FROM thread_messages WHERE thread = ? AND position > ?", id, point.messages },
+    { "DELETE FROM thread_work WHERE thread = ?", id },
+  }
+  for key, bytes in pairs(state) do
+    local name = sqlite.blob(key)
+    statements[#statements + 1] = bytes
+        and { "REPLACE INTO thread_state VALUES (?, ?, 0, ?)", id, name, sqlite.blob(bytes) }
+      or { "DELETE FROM thread_state WHERE thread = ? AND key = ?", id, name }
+  end
   return statements
 end
 

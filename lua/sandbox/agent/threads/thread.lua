@@ -8,7 +8,8 @@ local errors = require "sandbox.errors"
 ---@field status? string Nil until it is first saved. "running" at a claim means its host died.
 ---@field step integer
 ---@field turn integer How many calls the model has answered.
----@field messages sandbox.Message[] Only ever appended to.
+---@field messages sandbox.Message[] Only a rewind takes any away.
+---@field places { step: integer, turn: integer }[] For each message, the counts when it was saved.
 ---@field calls sandbox.agent.Entry[] The calls of the last reply that have no result yet.
 ---@field prompts string[] Prompts that wait behind those calls.
 ---@field ids table<string, true> Every call's id.
@@ -24,6 +25,7 @@ local errors = require "sandbox.errors"
 ---@field waiting fun(self, id: string?): { id: string, calls: table[] }[]?, sandbox.Error?
 ---@field list fun(self, id: string?): sandbox.ThreadInfo[]?, sandbox.Error?
 ---@field forget fun(self, id: string, first?: fun(): true?, sandbox.Error?): true?, sandbox.Error?
+---@field rewind fun(self, thread: table, point: table, state: table): true?, sandbox.Error?
 ---@field state fun(self, id: string): sandbox.State
 ---@field close fun(self)
 
@@ -42,7 +44,23 @@ end
 function Thread.new(store, id)
   local thread = { store = store, id = id, step = 0, turn = 0 }
   thread.messages, thread.calls, thread.prompts, thread.ids = {}, {}, {}, {}
+  thread.places = {}
   return setmetatable(thread, Thread)
+end
+
+---Drops what came after a point, in memory.
+---@param thread sandbox.agent.Thread
+---@param point { messages: integer, step: integer, turn: integer, status: string }
+function Thread.cut(thread, point)
+  thread.messages = table.move(thread.messages, 1, point.messages, 1, {})
+  thread.places = table.move(thread.places, 1, point.messages, 1, {})
+  thread.step, thread.turn, thread.status = point.step, point.turn, point.status
+  thread.calls, thread.prompts, thread.ids = {}, {}, {}
+  for _, message in ipairs(thread.messages) do
+    for _, call in ipairs(message.tool_calls or {}) do
+      thread.ids[call.id] = true
+    end
+  end
 end
 
 ---@param id string

@@ -1,0 +1,147 @@
+-- Internal: agent:rewind, and what a run keeps in the thread's state to make it possible:
+--   rewind.v1.checkpoint:STEP   of a staged sandbox, from before the calls of that step
+--   rewind.v1.file:STEP:KEY     what a file kept with the thread was before that step; "" for none
+local errors = require "sandbox.errors"
+local scheduler = require "sandbox.runtime.scheduler"
+
+local rewind = {}
+
+local CHECKPOINT, FILE, STEP = "rewind.v1.checkpoint:", "rewind.v1.file:", "%012d"
+local THREAD_FILE = "^sandbox%.files:"
+local READS_ONLY = { ls = true, read_file = true, glob = true, grep = true }
+-- These are about messages and calls that may be gone.
+local STALE = { "summarize.v1", "diff_approval.v1:" }
+
+local function may_write(calls)
+  for _, call in ipairs(calls or {}) do
+    if not READS_ONLY[call.name] then return true end
+  end
+  return false
+end
+
+---Takes a checkpoint if the calls of a step are about to begin. It is free if nothing has changed.
+---@param run sandbox.agent.Run
+function rewind.mark(run)
+  local thread, box = run.thread, run.backend
+  if not (thread.calls[1] and run.agent.rewinds and box.supports.staged_writes) then return end
+  local fresh = thread.messages[#thread.messages].role == "assistant"
+    and thread.calls[1].started == 0
+  if not (fresh and may_write(thread.calls)) or run:halted() then return end
+  local id, err = box:checkpoint()
+  if id then err = select(2, run.context.state:set(CHECKPOINT .. STEP:format(thread.step), id)) end
+  if err then run:notice("this step cannot be taken back: " .. tostring(err)) end
+end
+
+---A thread's state, for its files, that keeps what each step replaces.
+---@param context sandbox.Context
+---@return table
+function rewind.recording(context)
+  local state = context.state
+  return {
+    get = function(_, key) return state:get(key) end,
+    keys = function(_, prefix) return state:keys(prefix) end,
+    set = function(_, key, value)
+      local undo = ("%s%s:%s"):format(FILE, STEP:format(context.step), key)
+      if not key:find(THREAD_FILE) then return state:set(key, value) end
+      local kept, err = state:get(undo)
+      if not (kept or err) then
+        kept, err = state:get(key)
+        err = err or select(2, state:set(undo, kept or ""))
+      end
+      if err then return nil, err end
+      return state:set(key, value)
+    end,
+  }
+end
+
+---The changes to the state that take it back: new bytes by key, or false to remove one.
+---@return table<string, string|false>?, sandbox.Error?
+local function state_changes(state, step, with_files)
+  local changes = {}
+  for _, prefix in ipairs { CHECKPOINT, FILE, table.unpack(STALE) } do
+    local keys, err = state:keys(prefix)
+    if not keys then return nil, err end
+    for _, key in ipairs(keys) do -- by step, so a file's earliest record comes first
+      local at, file = key:match("^rewind[^:]*:(%d+):?(.*)$")
+      if not at or tonumber(at) > step then
+        changes[key] = false
+        if with_files and prefix == FILE and changes[file] == nil then
+          local before, failure = state:get(key)
+          if not before then return nil, failure end
+          changes[file] = before ~= "" and before
+        end
+      end
+      scheduler.breathe()
+    end
+  end
+  return changes
+end
+
+---How many messages stay, and the first step to go whose calls may have written a file.
+local function cut(thread, step)
+  local kept = 0
+  for i, message in ipairs(thread.messages) do
+    local at = thread.places[i].step
+    if at <= step and message.role ~= "user" then kept = i end
+    if at > step and may_write(message.tool_calls) then return kept, at end
+  end
+  return kept
+end
+
+---@return fun()? undo
+---@return sandbox.Error?
+local function take_back_files(run, step)
+  local box = run.backend
+  local id, err = run.context.state:get(CHECKPOINT .. STEP:format(step))
+  if err then return nil, err end
+  local why = not box.supports.staged_writes and 'the backend has no writes = "staged"'
+    or not id and "no checkpoint was taken before it"
+  if not why then
+    local now, failure = box:checkpoint()
+    if not now then return nil, failure end
+    err = select(2, box:rollback(id))
+    if not err then
+      return function() box:rollback(now) end
+    end
+    if err.code ~= "not_found" then return nil, err end
+    why = "the sandbox that it ran in is gone"
+  end
+  local message = "cannot take back the files of step %d: %s; "
+    .. "pass { files = false } to rewind only the conversation"
+  return nil, errors.new("unsupported", message, step, why)
+end
+
+---@param run sandbox.agent.Run One that is never driven.
+---@param step integer
+---@param files? "thread"|fun(): true?, sandbox.Error? Where they are: with the thread, or in the
+---backend that the function gives the run. Nil leaves them alone.
+---@return true?, sandbox.Error?
+function rewind.to(run, step, files)
+  local thread = run.thread
+  if not thread.status then
+    return nil, errors.new("not_found", "there is no thread %s", thread.id)
+  end
+  local last = thread.step - (thread.calls[1] and 1 or 0)
+  if step > last then
+    local message = "cannot rewind to step %d: the last that thread %s has finished is %d"
+    return nil, errors.new("invalid_argument", message, step, thread.id, last)
+  end
+  local kept, written = cut(thread, step)
+  local changes, err = state_changes(run.context.state, step, files == "thread")
+  local undo
+  if changes and written and type(files) == "function" then
+    err = select(2, files())
+    if not err then
+      undo, err = take_back_files(run, written)
+    end
+  end
+  if not changes or err then return nil, err end
+  local turn = kept > 0 and thread.places[kept].turn or 0
+  local status = kept > 0 and thread.messages[kept].role == "tool" and "cancelled" or "done"
+  local point = { messages = kept, step = step, turn = turn, status = status }
+  local saved, failure = run.store:rewind(thread, point, changes)
+  if not saved and undo then undo() end
+  return saved, failure
+end
+
+return rewind

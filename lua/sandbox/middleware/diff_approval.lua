@@ -1,0 +1,108 @@
+-- Runs a call on staged files, and has a person decide about what it changed. See docs/staged.md.
+local options = require "sandbox.options"
+local scheduler = require "sandbox.runtime.scheduler"
+
+---@class sandbox.DiffApprovalOptions
+---@field tools? table<string, boolean> What to review; by default all but the tools that only read.
+---@field timeout? number Seconds, after which the changes are rolled back.
+
+local SCHEMA = {
+  tools = { type = "table", items = { type = "boolean" } },
+  timeout = { type = "number", min = 0 },
+}
+local READS_ONLY = { ls = true, read_file = true, glob = true, grep = true }
+local KEY = "diff_approval.v1:"
+local MAX_LISTED = 1000
+
+local function failure(code, message, ...)
+  return { is_error = true, code = code, content = message:format(...) }
+end
+
+local function first(list) return table.move(list, 1, math.min(#list, MAX_LISTED), 1, {}) end
+
+local function details(diff)
+  local notes = {}
+  for i, warning in ipairs(first(diff.warnings)) do
+    notes[i] = ("%s: %s"):format(warning.path, warning.reason)
+  end
+  for _, change in ipairs(first(diff.changes)) do
+    if change.is_dir then
+      table.insert(notes, ("%s: directory %s"):format(change.path, change.kind))
+    end
+  end
+  if diff.truncated then table.insert(notes, "some files are too large for the patch to show") end
+  return {
+    patch = diff.patch,
+    changes = first(diff.changes),
+    warnings = first(diff.warnings),
+    note = notes[1] and table.concat(notes, "; "),
+  }
+end
+
+-- A call may pass here again, in another process, so what it needs is kept with the thread.
+local function begin(context, key)
+  local saved, err = context.state:get(key)
+  if saved or err then return saved, err end
+  local checkpoint, unmarked = context.backend:checkpoint()
+  if not checkpoint then return nil, unmarked end
+  local before, unread = context.backend:diff()
+  if not before then return nil, unread end
+  saved = { checkpoint = checkpoint, before = before.id }
+  err = select(2, context.state:set(key, saved))
+  return not err and saved or nil, err
+end
+
+---@return sandbox.ToolResult? refusal
+---@return sandbox.Error?
+local function review(call, key, saved, timeout)
+  local context = call.context
+  local box = context.backend
+  local diff, err = box:diff()
+  if not diff then return nil, err end
+  if not saved.shown and (diff.id == saved.before or not diff.changes[1]) then return nil end
+  saved.shown = saved.shown or diff.id
+  err = select(2, context.state:set(key, saved))
+  if err then return nil, err end
+  -- The reason tells questions apart, so it must be the same in every pass.
+  local reason = call.name .. " changed files"
+  local refusal = context.ask { reason = reason, details = details(diff), timeout = timeout }
+  if refusal then return refusal end
+  if saved.applying and not diff.changes[1] then return nil end -- and then the host died
+  saved.applying = true
+  err = select(2, context.state:set(key, saved))
+  return nil, err or select(2, box:apply { expect = saved.shown })
+end
+
+---@param given? sandbox.DiffApprovalOptions
+---@return sandbox.Middleware
+return function(given)
+  local config = options.check("diff_approval", given, SCHEMA)
+  return {
+    name = "diff_approval",
+    tool = function(call, proceed)
+      local context, key = call.context, KEY .. call.id
+      local reviewed = not config.tools and not READS_ONLY[call.name]
+        or config.tools and config.tools[call.name]
+      if not reviewed or context.held then return proceed(call) end
+      local saved, err = begin(context, key)
+      if not saved then return failure(assert(err).code, "not run: %s", err) end
+
+      local result = proceed(call)
+      if result.code == "waiting" then return result end
+      local refusal, unapplied = review(call, key, saved, config.timeout)
+      if refusal and refusal.code == "waiting" then return refusal end
+
+      local _ <close> = scheduler.shield() -- a cancelled run must not leave its changes behind
+      if unapplied then
+        refusal =
+          failure(unapplied.code, "the call ran, but its changes were undone: %s", unapplied)
+      end
+      local stuck = refusal and select(2, context.backend:rollback(saved.checkpoint))
+      context.state:set(key, nil)
+      if stuck then
+        return failure(stuck.code, "the changes are neither applied nor undone: %s", stuck)
+      end
+      return refusal or result
+    end,
+  }
+end
