@@ -23,6 +23,8 @@ local COMMANDS = {
   "trace",
   "policy",
   "exec",
+  "diff",
+  "apply",
   "snapshot",
   "console",
   "create",

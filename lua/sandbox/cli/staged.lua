@@ -1,0 +1,27 @@
+-- Internal: what `sandbox diff` and `sandbox apply` share.
+local console = require "sandbox.cli.console"
+local flags = require "sandbox.cli.flags"
+local sandbox = require "sandbox"
+local visible = require "sandbox.cli.visible"
+
+local staged = {}
+
+---@param parser table An argparse command.
+function staged.declare(parser)
+  parser:argument("name", "A sandbox that was created with --staged."):argname("NAME")
+  parser:flag("--json", "Print one JSON object.")
+  flags.adder(parser)("--state-dir", "DIR", "Where sandboxes are kept.")
+end
+
+---@param args table
+---@return sandbox.Box?, sandbox.Error?
+function staged.find(args) return sandbox.find { name = args.name, state_dir = args.state_dir } end
+
+---Tells the person something about a path, apart from the command's output.
+---@param path string
+---@param remark string
+function staged.remark(path, remark)
+  console.err(("sandbox: %s: %s\n"):format(visible.line(path), remark))
+end
+
+return staged

@@ -1,0 +1,69 @@
+-- Staged writes on a workspace of 50,000 files with ten changed, and on one of 5,000.
+local host = require "spec.support.host"
+local measure = require "spec.bench.measure"
+local sandbox = require "sandbox"
+
+local ROUNDS = 9
+local CHANGE = "for d in 0 1 2 3 4 5 6 7 8 9; do echo more >> $d/0; done"
+
+local dir = host.directory()
+
+local function open(count)
+  local root = dir / tostring(count)
+  host.run(("mkdir %%s && cd %%s && seq 0 %d | xargs mkdir"):format(count // 100 - 1), root, root)
+  for i = 0, count - 1 do
+    local file <close> = assert(io.open(("%s/%d/%d"):format(root, i // 100, i % 100), "w"))
+    file:write(("a line of file %d\n"):format(i):rep(20))
+  end
+  return assert(sandbox.open { workspace = root, writes = "staged", state_dir = dir / "state" }),
+    root
+end
+
+local large, root = open(50000)
+local small = open(5000)
+host.run("sync")
+
+local function timed(box, name)
+  local start = assert(box:checkpoint())
+  return function()
+    assert(box:execute(CHANGE))
+    local made
+    local seconds = measure.time(function() made = assert(box[name](box, start)) end)
+    if name == "fork" then made:close() end
+    assert(box:rollback(start))
+    return seconds
+  end
+end
+
+local times = {}
+for _, name in ipairs { "checkpoint", "rollback", "fork" } do
+  times[name] = { measure.race(ROUNDS, timed(large, name), timed(small, name)) }
+end
+
+local copy = dir / "copy"
+local copying = measure.time(measure.spawn, { "cp", "-a", root, copy })
+for _, name in ipairs { "checkpoint", "rollback", "fork" } do
+  measure.report_ratio(name, times[name][1], "cp -a", copying, 1 / 20)
+  measure.report_ratio(name .. ", growth", times[name][1], "5,000 files", times[name][2], 2)
+end
+
+local commit =
+  "git init -q && git add -A && git -c gc.auto=0 -c user.name=b -c user.email=b commit -qm b"
+assert(select(2, host.run("cd %s && " .. commit .. " && " .. CHANGE, copy)) == 0)
+assert(large:execute(CHANGE))
+local ours, git = measure.race(
+  ROUNDS,
+  function()
+    return measure.time(function() assert(#assert(large:diff()).changes == 10) end)
+  end,
+  function()
+    return measure.time(measure.spawn, { "git", "-C", copy, "status" }, true)
+      + measure.time(measure.spawn, { "git", "-C", copy, "diff" }, true)
+  end
+)
+measure.report_ratio("diff", ours, "git status + diff", git, 1)
+
+large:close()
+small:close()
+getmetatable(dir).__close(dir)
+measure.finish()
