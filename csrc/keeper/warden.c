@@ -3,12 +3,14 @@
    command has a process it sleeps. It keeps the bytes in use in the file `disk_used`. */
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <math.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -38,6 +40,7 @@ typedef struct {
   int64_t refused_forks;
 
   int directory, used_file;
+  const char *io_counter;
   int64_t limit, used;
   int64_t ceiling;     /* the limit or, once past it, what was in use then */
   int64_t free_before; /* on the whole file system, as the last measurement began */
@@ -67,7 +70,7 @@ static int64_t newly_written(pid_t pid, void *context) {
   Warden *warden = context;
   char path[32];
   snprintf(path, sizeof path, "/proc/%d", pid);
-  Written now = {pid, sb_cgroup_read(path, "io", "write_bytes:")};
+  Written now = {pid, sb_cgroup_read(path, "io", warden->io_counter)};
   sb_buffer_append(&warden->written[1], &now, sizeof now);
   const Written *before = (const void *)sb_buffer_bytes(&warden->written[0]);
   for (size_t i = 0; i < sb_buffer_size(&warden->written[0]) / sizeof now; i++)
@@ -131,6 +134,9 @@ static void check_disk(Warden *warden, bool asked) {
 static void open_disk(Warden *warden, const char *directory) {
   warden->limit = strtoll(warden->limits->of[SB_DISK].value, NULL, 10);
   warden->directory = open(directory, O_RDONLY | O_DIRECTORY);
+  struct statfs system;
+  bool in_memory = fstatfs(warden->directory, &system) == 0 && system.f_type == TMPFS_MAGIC;
+  warden->io_counter = in_memory ? "wchar:" : "write_bytes:"; /* the first counts pipes too */
   warden->used_file = openat(warden->directory, "disk_used", O_WRONLY | O_CREAT, 0600);
   measure(warden);
   warden->ceiling = warden->used + SLACK;

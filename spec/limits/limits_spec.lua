@@ -111,6 +111,15 @@ describe("limits", function()
     assert.equal("file_not_found", files.code(box:stat("/tmp/big")))
   end)
 
+  it("count staged changes, and get the room back by a rollback", function()
+    open({ disk = "4M" }, { workspace = dir / "w", writes = "staged" })
+    local clean = assert(box:checkpoint())
+    assert.equal("disk", run("head -c 3M /dev/zero > a; head -c 3M /dev/zero > b").limit)
+    assert(box:rollback(clean))
+    host.eventually(function() return box:write_file("c", "x") end)
+    assert(box:fork()):close()
+  end)
+
   it("count unreadable directories, deleted open files and empty files", function()
     open { disk = "8M" }
     run("mkdir d; head -c 3M /dev/zero > d/f; chmod 0 d")

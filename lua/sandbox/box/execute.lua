@@ -83,7 +83,7 @@ function execute.prepare(box, command, given)
   elseif command:find("\0", 1, true) then
     return nil, errors.new("invalid_argument", "the command holds a NUL byte; pass data as stdin")
   end
-  local cwd, env, err = box.cwd, nil, nil
+  local cwd, env, err = box.cwd, nil, nil ---@type string?, table?, sandbox.Error?
   if given.cwd then
     cwd, err = path.resolve(box.cwd, given.cwd)
   end

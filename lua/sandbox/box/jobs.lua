@@ -49,6 +49,7 @@ local READ =
   { wait = SECONDS, offset = { type = "integer", min = 0 }, filter = { type = "function" } }
 local WRITE = { timeout = SECONDS, close = { type = "boolean" } }
 
+---@return sandbox.BackgroundJob
 local function handle(box, found, command, pty)
   local job = { box = box, id = found.id, token = found.token, tie = found.tie }
   job.command, job.pty = command, pty
@@ -141,7 +142,7 @@ function jobs.find(box, id)
   local found, err = box.driver:job("list", id)
   if not found then return nil, err end
   local job = found[1]
-  if job and job.id == id then return handle(box, job, job.command, job.pty) end
+  if job and job.id == id then return (handle(box, job, job.command, job.pty)) end
   return nil, errors.new("not_found", "there is no job %d; list the jobs to see which exist", id)
 end
 

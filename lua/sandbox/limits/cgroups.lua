@@ -62,7 +62,7 @@ end
 function cgroups.bus()
   if not core.stat("/run/systemd/system") then return nil end
   local socket = core.uid() == 0 and "/run/dbus/system_bus_socket"
-    or (os.getenv("XDG_RUNTIME_DIR") or "/run/user/" .. core.uid()) .. "/bus"
+    or (os.getenv("XDG_RUNTIME_DIR") or ("/run/user/%d"):format(core.uid())) .. "/bus"
   local escaped = socket:gsub("[^%w/._-]", function(byte) return ("%%%02x"):format(byte:byte()) end)
   return core.stat(socket) and "unix:path=" .. escaped or nil
 end

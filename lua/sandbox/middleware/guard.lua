@@ -49,7 +49,7 @@ return function(given)
     tool = function(call, proceed)
       local line = config.tools[call.name] and call.args[config.tools[call.name]]
       if line == nil and call.name ~= "job_input" then return proceed(call) end
-      local mode, reason = "ask", "its command is not a string"
+      local mode, reason = "ask", "its command is not a string" ---@type string, string?
       if line == nil then
         mode, reason = judge_input(config, verdict_on, call)
       elseif type(line) == "string" then
