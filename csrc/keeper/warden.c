@@ -46,7 +46,9 @@ typedef struct {
   int64_t free_before; /* on the whole file system, as the last measurement began */
   double measured_at, cost;
   int strikes;         /* since the sandbox was last under its limit */
-  SbBuffer written[2]; /* by each process, at the last measurement and at this one */
+  SbBuffer written[3]; /* by each process: a while ago, lately and now */
+  double lately;
+  int64_t noise; /* a process that wrote no more than this is not blamed */
 } Warden;
 
 static int64_t count_threads(pid_t pid, void *unused) {
@@ -71,11 +73,11 @@ static int64_t newly_written(pid_t pid, void *context) {
   char path[32];
   snprintf(path, sizeof path, "/proc/%d", pid);
   Written now = {pid, sb_cgroup_read(path, "io", warden->io_counter)};
-  sb_buffer_append(&warden->written[1], &now, sizeof now);
+  sb_buffer_append(&warden->written[2], &now, sizeof now);
   const Written *before = (const void *)sb_buffer_bytes(&warden->written[0]);
   for (size_t i = 0; i < sb_buffer_size(&warden->written[0]) / sizeof now; i++)
     if (before[i].pid == pid) now.bytes -= before[i].bytes;
-  return now.bytes > LARGEST_WHEN_FULL ? now.bytes : 0;
+  return now.bytes > warden->noise ? now.bytes : 0;
 }
 
 static int64_t free_space(const Warden *warden) {
@@ -84,15 +86,27 @@ static int64_t free_space(const Warden *warden) {
                                                    : 0;
 }
 
-/* Returns the family that has written most since the last time. */
+/* The family that has written most of late. Measurements can be too close together to tell by. */
+static pid_t find_writer(Warden *warden) {
+  SbBuffer *written = warden->written;
+  pid_t writer = sb_heaviest_family(warden->guest, newly_written, warden);
+  if (sb_now() - warden->lately >= REST / 2) {
+    SbBuffer oldest = written[0];
+    written[0] = written[1];
+    written[1] = written[2];
+    written[2] = oldest;
+    warden->lately = sb_now();
+  }
+  sb_buffer_free(&written[2]);
+  return writer;
+}
+
+/* Returns the likely writer. */
 static pid_t measure(Warden *warden) {
   double start = sb_now();
   warden->free_before = free_space(warden);
   warden->used = sb_disk_usage(warden->directory, warden->guest, warden->limit);
-  pid_t writer = sb_heaviest_family(warden->guest, newly_written, warden);
-  sb_buffer_free(&warden->written[0]);
-  warden->written[0] = warden->written[1];
-  warden->written[1] = (SbBuffer){0};
+  pid_t writer = find_writer(warden);
   warden->measured_at = sb_now();
   warden->cost = warden->measured_at - start;
   lseek(warden->used_file, 0, SEEK_SET);
@@ -120,6 +134,7 @@ static void adjust_ceiling(Warden *warden) {
 
 static void check_disk(Warden *warden, bool asked) {
   if (!warden->limit || !is_due(warden, asked)) return;
+  warden->noise = asked ? LARGEST_WHEN_FULL : 0; /* if asked, the writer may just have ended */
   pid_t writer = measure(warden);
   if (warden->used >= warden->ceiling) {
     warden->tally.hits[SB_DISK]++;

@@ -78,6 +78,18 @@ describe("the job tools", function()
     assert.same({ 0, {} }, { shell:wait().exit_code, box:ls(".").entries })
   end)
 
+  it("follow the guard's option for input", function()
+    assert(box:spawn("cat"))
+    local function send(mode, text)
+      local ran = run({ guard { job_input = mode } }, "job_input", { id = 1, text = text })
+      return ran.status == "waiting" and "asked" or support.results(ran)[1]:match("%a+")
+    end
+    assert.equal("wrote", send("allow", "yes\n"))
+    assert.equal("asked", send("allow", "echo 'unfinished"))
+    assert.equal("Error", send("deny", "yes\n"))
+    assert.equal("wrote", send("deny", "\3"))
+  end)
+
   it("are asked about wherever execute is, unless the operator says otherwise", function()
     local function status(tools, ...) return run({ approval { tools = tools } }, ...).status end
     assert.equal("waiting", status({ execute = true }, "execute", background("true")))

@@ -25,7 +25,10 @@ describe("limits", function()
     local config = more or {}
     config.limits, config.state_dir, config.timeout = limits, dir / "state", 20
     limits.best_effort = true
-    box = assert(sandbox.open(config))
+    local err
+    box, err = sandbox.open(config)
+    if config.writes and err and err.code == "unsupported" then pending(err.message) end
+    assert(box, err)
     for name, limit in pairs(box:info().limits) do
       if not limit.enforced then pending(("no limit on %s here: %s"):format(name, limit.reason)) end
     end

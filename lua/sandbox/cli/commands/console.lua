@@ -55,20 +55,12 @@ local function interact(box, args)
   return show_output(job)
 end
 
-local function open(args)
-  if not args.sandbox then return flags.open(args) end
-  local found <close>, err =
-    sandbox.find { name = args.sandbox, provider = args.provider, state_dir = args.state_dir }
-  if not found then return nil, err end
-  args.name = args.sandbox or args.name
-  return flags.open(args)
-end
-
 local function main(args)
   if not console.is_terminal(console.STDIN) then
     return nil, errors.new("usage", "a console needs a terminal; for a script use `sandbox exec`")
   end
-  local box <close>, unopened = open(args)
+  args.sandbox_id = args.sandbox or args.sandbox_id
+  local box <close>, unopened = flags.open(args)
   if not box then return nil, unopened, exit.NO_SANDBOX end
   return interact(box, args)
 end
