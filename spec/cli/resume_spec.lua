@@ -71,6 +71,26 @@ describe("a run that waits", function()
     assert.equal("a b", files(dir))
   end)
 
+  it("keeps every flag that says where and how it runs, and none of one invocation", function()
+    local dir <close> = job("touch a")
+    local flags = "--store s.db --jobs --processes 99 --best-effort --quiet --download a go"
+    assert.equal(4, cli.run(dir, RUN .. flags).code)
+    local saved = assert(require("sandbox.cli.remembered").read(dir / "s.db", "t"))
+    assert.same({ true, 99, true }, { saved.jobs, saved.processes, saved.best_effort })
+    assert.same({}, { saved.quiet, saved.prompt, saved.download, saved.store })
+  end)
+
+  it("never writes the workspace if it began with --staged", function()
+    local dir <close> = job("touch a")
+    host.write(dir / "r.jsonl", cli.replay { "touch a", "touch b", { content = "Done." } })
+    local began = cli.run(dir, RUN .. "--staged go")
+    if began.code == 125 then return pending("no staged writes here: " .. began.err) end
+    cli.has(began.err, "its staged writes end here")
+    cli.has(as_json(dir, "sandbox resume t --allow all").messages[3].content, "sandbox_lost")
+    assert.equal(0, cli.run(dir, "sandbox resume t --allow all").code)
+    assert.equal("", files(dir))
+  end)
+
   it("does not run an approved call in another workspace", function()
     local dir <close> = job("touch a")
     cli.run(dir, RUN .. "go; mkdir other")

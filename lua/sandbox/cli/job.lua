@@ -69,9 +69,11 @@ local function print_waiting(run, args)
     console.err(question.render(pending))
   end
   local hint = "the run waits, but its thread is not kept; pass --thread ID to decide later"
-  if args.store and (args.workspace or args.name or args.sandbox_id) then
+  if args.store and (args.workspace and not args.staged or args.name or args.sandbox_id) then
     local resume = ("sandbox resume %s --store %s"):format(word(run.thread), word(args.store))
     hint = ("the run waits; go on with: %s --allow ID, or --reject ID"):format(resume)
+  elseif args.store and args.staged then
+    hint = "the run waits, but its staged writes end here, so an approved call will not run"
   elseif args.store then
     hint = "the run waits, but its scratch workspace ends here; pass --workspace to decide later"
   end
@@ -113,7 +115,8 @@ local function equip(config, args, box)
     table.insert(middleware, 1, require("sandbox.cli.remembered").middleware(args, config.model))
   end
   -- Each call opens a new sandbox. What was approved for one workspace must not run in another.
-  box.identity = box.identity or box:info().workspace
+  -- Staged writes end with it, so then not even the same directory is the same workspace.
+  box.identity = box.identity or box:info()[args.staged and "id" or "workspace"]
   config.backend, config.store, config.middleware = box, args.store, middleware
   return true
 end

@@ -8,27 +8,16 @@ local values = require "sandbox.agent.values"
 local remembered = {}
 
 local KEY = "cli.v1"
-local PLAIN = {
-  "provider",
-  "name",
-  "sandbox_id",
-  "deny",
-  "read_only",
-  "shell",
-  "base_url",
-  "api_key_env",
-  "max_tokens",
-  "context_window",
-  "max_steps",
-  "approve",
-}
+-- Every other flag is kept, so that a resumed run cannot lose a restriction.
+local ONCE = "subcommand prompt thread store json quiet no_prompt upload download "
+  .. "allow reject edit respond by"
 local PATHS = { "workspace", "state_dir", "policy", "audit" }
 local TIMES = { "timeout", "approval_timeout" }
 
 local function snapshot(args, model, context)
-  local saved = { env = {}, mount = values.copy(args.mount) }
-  for _, name in ipairs(PLAIN) do
-    saved[name] = args[name]
+  local saved = values.copy(args)
+  for name in ONCE:gmatch("%S+") do
+    saved[name] = nil
   end
   for _, name in ipairs(PATHS) do
     saved[name] = args[name] and values.copy(args[name], options.anchored)
