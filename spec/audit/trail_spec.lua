@@ -41,6 +41,37 @@ describe("the audit trail", function()
     assert.same({ { content = "go" }, { status = "done" } }, { last.prompt, last.finish })
   end)
 
+  it("records each prompt once, whatever becomes of it, and no summary as one", function()
+    local dir <close> = host.directory()
+    local function outer(request, proceed)
+      local prompt = request.messages[#request.messages].content
+      if prompt == "stopped" then return request.context.stop() end
+      if prompt == "answered" then return { content = "no" } end
+      return proceed(request)
+    end
+    local agent = sandbox.agent {
+      model = function(request)
+        if request.messages[#request.messages].content == "failed" then return nil, "down" end
+        return { content = request.tools[1] and ("word "):rep(900) or "a summary" }
+      end,
+      middleware = {
+        { model = outer },
+        require "sandbox.middleware.summarize" { context_window = 3000 },
+        audit { path = dir / "a.db" },
+      },
+    }
+    local given, found = { "failed", "stopped", "answered", "a", "b", "c" }, {}
+    for _, prompt in ipairs(given) do
+      agent:run(prompt, { thread = "t" })
+    end
+    local _, last, records = read(dir / "a.db")
+    for _, record in ipairs(records) do
+      if record.type == "prompt" then found[#found + 1] = record.data.content end
+    end
+    assert.matches("^summarised", last.notice.message)
+    assert.same(given, found)
+  end)
+
   for _, place in ipairs { 1, 2 } do
     it("records a blocked call and a policy's event from place " .. place, function()
       local dir <close> = host.directory()

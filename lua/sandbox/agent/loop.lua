@@ -16,7 +16,7 @@ local function take_prompts(run)
   for _, prompt in ipairs(thread.prompts) do
     run:append { role = "user", content = prompt }
   end
-  thread.prompts = {}
+  run.context.prompts, thread.prompts = thread.prompts, {}
   run:save()
 end
 

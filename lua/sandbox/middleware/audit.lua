@@ -13,19 +13,17 @@ local SCHEMA = { path = { type = "string", required = true }, otlp = { type = "b
 -- The reply and the result hold these again, whole.
 local STREAMED = { text = true, tool_output = true }
 
-local function record_prompts(recorder, messages)
-  local first = #messages + 1
-  while first > 1 and messages[first - 1].role == "user" do
-    first = first - 1
-  end
+-- Not taken from a request, where a summary or an unanswered prompt looks the same.
+local function record_prompts(recorder, context)
+  if recorder.prompted or not context.prompts then return end
   recorder.prompted = true
-  for i = first, #messages do
-    assert(recorder:add("prompt", { content = recorder:filtered(messages[i].content) }))
+  for _, prompt in ipairs(context.prompts) do
+    assert(recorder:add("prompt", { content = prompt }))
   end
 end
 
 local function model(recorder, request, proceed)
-  if not (recorder.prompted or request.quiet) then record_prompts(recorder, request.messages) end
+  record_prompts(recorder, request.context)
   local call = { messages = #request.messages, quiet = request.quiet }
   local recorded, unrecorded = recorder:add("model_call", call)
   if not recorded then return nil, unrecorded end
@@ -96,6 +94,8 @@ return function(given)
     event = function(event, context)
       if STREAMED[event.type] or context.run.dry_run then return end
       local recorder = assert(Recorder.of(path, context))
+      -- An outer policy may have answered, or stopped the run, before the `model` hook.
+      if event.type == "reply" or event.type == "finish" then record_prompts(recorder, context) end
       if recorder.last ~= event then
         recorder.last = event
         record_event(recorder, event)

@@ -33,7 +33,9 @@ local function script(records)
   for _, record in ipairs(records) do
     local kind, data = record.type, record.data
     -- The steps start over if the thread was forgotten and its id used again.
-    if record.step < step or (kind == "prompt" and record.step == step and record.at) then
+    if
+      record.step < step or (kind == "prompt" and record.step == 1 and step == 1 and record.at)
+    then
       turns, calls, step = {}, {}, 0
     end
     if kind == "prompt" or (kind == "reply" and not turns[1]) then

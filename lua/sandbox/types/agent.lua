@@ -91,6 +91,7 @@
 ---@field state sandbox.State Kept with the thread.
 ---@field run table Empty when a run starts, and shared by all its hooks and tools.
 ---@field key string A random secret that is kept with the thread store.
+---@field prompts? string[] What this run has added to the thread, filtered.
 ---@field held? boolean An earlier call waits, so this one may ask but will not run yet.
 ---@field filter fun(text: string): string?, sandbox.Error?
 ---@field emit fun(event: table)
