@@ -16,6 +16,12 @@ describe("an agent with redaction", function()
   end)
   after_each(function() box:close() end)
 
+  it("cuts no secret in the message about a long, malformed glob", function()
+    local told = agents.call(config, "glob", { pattern = ("a"):rep(192) .. SECRET .. "{" })
+    assert.matches("^Error %(invalid_argument%)", told)
+    assert.is_nil(told:find("hunt"))
+  end)
+
   it("puts no part of a secret that a command prints in two pieces into an event", function()
     local on_event, events, joined = agents.listen()
     assert(

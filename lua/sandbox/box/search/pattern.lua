@@ -8,8 +8,9 @@ local pattern = {}
 local MAX_PATTERN = 4096
 
 local function malformed(given, problem)
-  return nil,
-    errors.new("invalid_argument", "cannot use the glob %q: %s", given:sub(1, 200), problem)
+  -- Whole or not at all: a filter could not know a secret that was cut.
+  local quoted = #given <= 200 and (" %q"):format(given) or ""
+  return nil, errors.new("invalid_argument", "cannot use the glob%s: %s", quoted, problem)
 end
 
 ---The glob that matches just this text.
