@@ -41,6 +41,20 @@ function values.shallow(fields)
   return made
 end
 
+---Has `own` take from `object` every field and method that it lacks.
+---@param own table
+---@param object table
+---@return any own
+function values.overlay(own, object)
+  return setmetatable(own, {
+    __index = function(_, name)
+      local member = object[name]
+      if type(member) ~= "function" then return member end
+      return function(_, ...) return member(object, ...) end
+    end,
+  })
+end
+
 ---A new list with the same items.
 ---@param items any[]
 ---@return any[]

@@ -3,27 +3,15 @@
 local access = require "sandbox.permissions.access"
 local listings = require "sandbox.permissions.listings"
 local path = require "sandbox.box.path"
+local values = require "sandbox.agent.values"
 
 local function with(given, key, value)
-  local copy = {}
-  for name, item in pairs(given or {}) do
-    copy[name] = item
-  end
+  local copy = values.shallow(given or {})
   copy[key] = value
   return copy
 end
 
 local function exactly(how) return with(how, "follow_links", false) end
-
-local function forwarding(backend)
-  return {
-    __index = function(_, key)
-      local value = backend[key]
-      if type(value) ~= "function" then return value end
-      return function(_, ...) return value(backend, ...) end
-    end,
-  }
-end
 
 ---@param backend sandbox.Box
 ---@param rules sandbox.permissions.Rules
@@ -77,5 +65,5 @@ return function(backend, rules, admit)
   for name, list in pairs(listings) do
     guarded[name] = function(_, subject, how) return list(rules, backend, subject, how or {}) end
   end
-  return setmetatable(guarded, forwarding(backend))
+  return values.overlay(guarded, backend)
 end

@@ -4,6 +4,7 @@ local access = require "sandbox.permissions.access"
 local path = require "sandbox.box.path"
 local pattern = require "sandbox.box.search.pattern"
 local scheduler = require "sandbox.runtime.scheduler"
+local values = require "sandbox.agent.values"
 
 local listings = {}
 
@@ -31,10 +32,7 @@ end
 
 -- The caller's options, for a search of the real path that also leaves out what `allows` refuses.
 local function confined(how, place, allows)
-  local own = {}
-  for key, value in pairs(how) do
-    own[key] = value
-  end
+  local own = values.shallow(how)
   own.path, own.follow_links = place.real, false
   own.keep = function(found)
     return allows(found) and (not how.keep or how.keep(renamed(place, found)))

@@ -4,6 +4,7 @@ local errors = require "sandbox.errors"
 local path = require "sandbox.box.path"
 local placeholder = require "sandbox.redact.placeholder"
 local restore = require "sandbox.redact.restore"
+local values = require "sandbox.agent.values"
 
 ---@class sandbox.redact.Guard
 ---@field backend any
@@ -119,11 +120,5 @@ return function(backend, redactor, context)
     edit_file = function(_, ...) return guard:edit_file(...) end,
     masked_view = function(_, text) return guard:view(text) end,
   }
-  return setmetatable(wrapper, {
-    __index = function(_, name)
-      local member = backend[name]
-      if type(member) ~= "function" then return member end
-      return function(_, ...) return member(backend, ...) end
-    end,
-  })
+  return values.overlay(wrapper, backend)
 end
