@@ -80,6 +80,15 @@ describe("a run that waits", function()
     assert.same({}, { saved.quiet, saved.prompt, saved.download, saved.store })
   end)
 
+  it("keeps times of none", function()
+    local dir <close> = job("touch a")
+    local times = "--timeout none --approval-timeout none --idle-ttl none --delete-after none"
+    local began = cli.run(dir, RUN .. "--name n " .. times .. " go")
+    local resumed = cli.run(dir, "sandbox resume t --allow all")
+    assert.equal(0, cli.run(dir, "sandbox rm n").code)
+    assert.same({ 4, 0, "a" }, { began.code, resumed.code, files(dir) })
+  end)
+
   it("never writes the workspace if it began with --staged", function()
     local dir <close> = job("touch a")
     host.write(dir / "r.jsonl", cli.replay { "touch a", "touch b", { content = "Done." } })

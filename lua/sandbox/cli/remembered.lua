@@ -12,7 +12,7 @@ local KEY = "cli.v1"
 local ONCE = "subcommand prompt thread store json quiet no_prompt upload download "
   .. "allow reject edit respond by"
 local PATHS = { "workspace", "state_dir", "policy", "audit" }
-local TIMES = { "timeout", "approval_timeout" }
+local TIMES = { "timeout", "approval_timeout", "idle_ttl", "delete_after" }
 
 local function snapshot(args, model, context)
   local saved = values.copy(args)
