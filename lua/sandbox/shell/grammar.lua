@@ -26,6 +26,7 @@ local function match_script(subject, at, state)
   return tree, at
 end
 
+---@type sandbox.shell.Parse
 local function parse(subject, at, outer, goal)
   if outer.depth >= syntax.MAX_DEPTH then syntax.refuse("it nests too deeply") end
   syntax.spend(outer.budget)
