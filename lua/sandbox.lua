@@ -96,6 +96,10 @@ function sandbox.sleep(seconds)
   return true
 end
 
+---Holds cancellation off while a `<close>` variable lives, for clean-up that must finish.
+---@return table?
+function sandbox.shield() return scheduler.shield() end
+
 ---Runs the tasks that are ready, and never waits.
 ---@param budget? number Seconds after which no more work is begun; 0.00025 by default.
 ---@return boolean unfinished Whether any task is not done.

@@ -65,6 +65,20 @@ describe("a task", function()
     end
   )
 
+  it("meets its cancellation only after a shield", function()
+    local future = sandbox.future()
+    local function shielded()
+      local _ <close> = sandbox.shield()
+      return future:wait()
+    end
+    local task = sandbox.spawn(function() return shielded(), select(2, sandbox.sleep(0)).code end)
+    sandbox.step(1)
+    task:cancel()
+    sandbox.step(1)
+    future:resolve("finished")
+    assert.same({ "finished", "cancelled" }, { task:wait() })
+  end)
+
   it("never runs if it is cancelled before it starts", function()
     local task = sandbox.spawn(error, "it ran")
     task:cancel()

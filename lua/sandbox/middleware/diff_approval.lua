@@ -1,6 +1,6 @@
 -- Runs a call on staged files, and has a person decide about what it changed. See docs/staged.md.
 local options = require "sandbox.options"
-local scheduler = require "sandbox.runtime.scheduler"
+local sandbox = require "sandbox"
 
 ---@class sandbox.DiffApprovalOptions
 ---@field tools? table<string, boolean> What to review; by default all but the tools that only read.
@@ -92,7 +92,7 @@ return function(given)
       local refusal, unapplied = review(call, key, saved, config.timeout)
       if refusal and refusal.code == "waiting" then return refusal end
 
-      local _ <close> = scheduler.shield() -- a cancelled run must not leave its changes behind
+      local _ <close> = sandbox.shield() -- a cancelled run must not leave its changes behind
       if unapplied then
         refusal =
           failure(unapplied.code, "the call ran, but its changes were undone: %s", unapplied)
