@@ -9,7 +9,7 @@ local sh, changes = support.sh, support.changes
 describe("box:apply", function()
   for name, case in pairs {
     changed = { "echo ours >> a", "echo theirs > a" },
-    ["changed, between two of the sandbox's edits,"] = { "echo 1 >> a", "echo 2 > a", "sed -i p a" },
+    ["changed, between two edits,"] = { "echo 1 >> a", "echo 2 > a", "sed -i p a" },
     ["changed, keeping its size and time,"] = { "rm a", "cp -p a t; echo 9 > a; touch -r t a" },
     created = { "echo ours > new", "echo theirs > new" },
     deleted = { "sed -i s/1/2/ a", "rm a" },
@@ -112,7 +112,8 @@ describe("box:apply", function()
       stage[name] = function(...)
         left = left - 1
         if left == 0 then
-          local helper, parent = io.open("/proc/self/stat"):read("a"):match("^(%%d+) %%b() . (%%d+)")
+          local stat = io.open("/proc/self/stat"):read("a")
+          local helper, parent = stat:match("^(%%d+) %%b() . (%%d+)")
           os.execute("kill -9 " .. parent .. " " .. (%s and helper or ""))
         end
         return real(...)
@@ -120,7 +121,8 @@ describe("box:apply", function()
     end
     assert(loadfile(%q))(...)]]
   local HOST = [[
-    local box = assert(require("sandbox").open { workspace = %q, state_dir = %q, name = %s, writes = "staged" })
+    local options = { workspace = %q, state_dir = %q, name = %s, writes = "staged" }
+    local box = assert(require("sandbox").open(options))
     assert(box:execute(%q))
     require("sandbox.staged.job").script = %q
     box:apply()]]

@@ -6,7 +6,10 @@ local support = require "spec.staged.support"
 describe("sandbox diff and apply", function()
   it("show the patch, and apply what was shown", function()
     local scene <close> = support.scene({ a = "1\n" }, { name = "work" })
-    local function run(words) return cli.run(scene.dir, "sandbox " .. words .. " --state-dir state") end
+    local function run(words)
+      local line = "sandbox " .. words .. " --state-dir state"
+      return cli.run(scene.dir, line)
+    end
     assert.matches('"changes":[]', run("diff work --json").out, 1, true)
     support.sh(scene.box, [[printf '\033[2J\n' > a; touch Makefile]])
     local diff, shown = assert(scene.box:diff()), run("diff work")

@@ -62,6 +62,21 @@ describe("staged writes", function()
     assert.equal("invalid_argument", code(sandbox.open(scene.options)))
   end)
 
+  it("mount nothing through a link that the sandbox has made", function()
+    local scene <close> = support.scene({}, function(made)
+      host.run("mkdir %s", made.dir / "cache")
+      return { mounts = { { source = made.dir / "cache", target = "new/cache" } } }
+    end)
+    local start = assert(scene.box:checkpoint())
+    scene.box:execute("mv new old; ln -s /tmp new")
+    assert(scene.box:rollback(start))
+    assert(scene.box:stop())
+    local layers = ("%s/scratch/%s/staged/layers"):format(scene.dir / "state", scene.box:info().id)
+    host.run("cd %s && ln -s /tmp $(ls | grep -v base | sort -n | tail -1)/new", layers)
+    assert.equal("permission_denied", code(scene.box:start()))
+    assert(scene.box:rollback(start) and scene.box:start())
+  end)
+
   for place, state in pairs { outside = "/../state", inside = "/.state" } do
     it("roll back and forward over many checkpoints, with the state " .. place, function()
       local scene <close> = support.scene(

@@ -44,6 +44,14 @@ local function random_script(length)
 end
 
 describe("the patch of a diff", function()
+  it("names an empty file below a directory that ends in a space", function()
+    local scene <close> = support.scene()
+    support.sh(scene.box, "mkdir 'd '; touch 'd /empty'")
+    host.write(scene.dir / "patch", assert(scene.box:diff()).patch)
+    scene.host("git apply ../patch")
+    assert.equal("", scene.read("d /empty"))
+  end)
+
   for seed = 1, tonumber(os.getenv("SEEDS")) or 8 do
     it("gives with git what apply gives and the sandbox sees, seed " .. seed, function()
       math.randomseed(seed)

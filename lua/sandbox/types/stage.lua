@@ -1,6 +1,6 @@
 ---@meta sandbox.stage
 -- Internal: what the program sandbox-stage (csrc/staged/) gives its scripts. A file is named by an
--- open directory and a path below it. No link is followed, and a failure raises `{ code, message }`.
+-- open directory and a path below it. No link is followed. A failure raises `{ code, message }`.
 
 ---@alias sandbox.stage.Root integer
 

@@ -95,7 +95,7 @@ local function keep_replaced(store, items)
   return name
 end
 
----Leaves staged only what still differs from the workspace, so that the rest follows the host again.
+---Leaves staged only what still differs from the workspace. The rest follows the host again.
 ---@param store sandbox.staged.Store
 function apply.settle(store)
   local state, applied = store.state, {}

@@ -24,7 +24,7 @@ local function is_directory(status) return status ~= nil and status.type == "dir
 ---@param upper sandbox.stage.Root
 ---@param host sandbox.stage.Root
 ---@param excluded table<string, true>
----@param times? { since: integer, mounted: integer } From when on the sandbox has been making changes,
+---@param times? { since: integer, mounted: integer } From when on the sandbox has been writing,
 ---and when it started. Without them, it has seen all that the host has.
 ---@return boolean grown
 function base.note(stamps, upper, host, excluded, times)

@@ -49,7 +49,8 @@ end
 ---@param roots sandbox.stage.Root[]
 ---@return sandbox.staged.Item[] items Each directory before what is in it.
 function changes.find(store, roots)
-  local host, items, visit = store.host, {}, nil
+  local host, items = store.host, {}
+  local visit ---@type function
 
   -- Returns whether the directory holds anything, on either side.
   local function descend(path, node, on_host)

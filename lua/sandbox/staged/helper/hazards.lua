@@ -31,8 +31,9 @@ local RULES = {
   },
   {
     "a build or a package manager runs what this says",
-    [[makefile gnumakefile *.mk justfile cmakelists.txt *.cmake meson.build configure.ac package.json
-      .npmrc .yarnrc .yarnrc.yml .pnpmfile.cjs setup.py pyproject.toml tox.ini noxfile.py conftest.py
+    [[makefile gnumakefile *.mk justfile cmakelists.txt *.cmake meson.build configure.ac
+      package.json .npmrc .yarnrc .yarnrc.yml .pnpmfile.cjs
+      setup.py pyproject.toml tox.ini noxfile.py conftest.py
       sitecustomize.py *.pth build.rs cargo.toml .cargo/config* gemfile rakefile *.gemspec
       *.rockspec *.gradle *.gradle.kts pom.xml composer.json dockerfile compose.yaml
       docker-compose.yml]],

@@ -42,9 +42,11 @@ local function record(store, id, stack)
   store.state.has_checkpoints = true
 end
 
+---@return table
 local function find(store, id)
-  return id:find("^%x+$") and #id <= 64 and files.load(store.root, "checkpoints/" .. id)
-    or files.fail("not_found", "this sandbox has no checkpoint %q", id:sub(1, 64))
+  local saved = id:find("^%x+$") and #id <= 64 and files.load(store.root, "checkpoints/" .. id)
+  if not saved then files.fail("not_found", "this sandbox has no checkpoint %q", id:sub(1, 64)) end
+  return assert(saved)
 end
 
 ---@return string id
@@ -63,6 +65,25 @@ local function freeze(store)
   return id
 end
 
+-- bubblewrap follows links on the way to a mount point, and the sandbox chose those in its layers.
+local function check_mount_points(store)
+  local roots = next(store.excluded) and store:view() or {}
+  for target in pairs(store.excluded) do
+    local path = target
+    while path ~= "" do
+      local status
+      for _, root in ipairs(roots) do
+        status = status or stage.stat(root, path)
+      end
+      if status and status.type == "link" then
+        local message = "cannot mount at %s: the sandbox has made %s a link; roll back"
+        files.fail("permission_denied", message, target, path)
+      end
+      path = files.parent(path)
+    end
+  end
+end
+
 function jobs.recover(request) recover(request) end
 
 function jobs.note(request) open(request) end
@@ -74,6 +95,7 @@ function jobs.mount(request)
     part("apply").settle(store)
   end
   pcall(store.note, store) -- a tree that is over the limits must not keep the sandbox from starting
+  check_mount_points(store)
   local state, layers = store.state, store.path .. "/layers/"
   local lower = { request.workspace }
   for i, layer in ipairs(state.stack) do

@@ -121,11 +121,9 @@ function journal.recover(directory)
   end
   local host = stage.open(entry.workspace)
   local pending = entry.steps and stage.stat(host, entry.spare)
-  local ok, failure = not pending, nil
-  if pending then
-    ok, failure = pcall(advance, entry, host, {}, function() end)
-  end
-  if not ok then
+  ---@type any
+  local failure = pending and select(2, pcall(advance, entry, host, {}, function() end))
+  if failure then
     local message = "cannot finish an interrupted apply in %s (%s); mend that, or remove %s/%s"
     files.fail(failure.code, message, entry.workspace, failure.message, directory, NAME)
   end

@@ -35,7 +35,8 @@ local function quote(name)
     '[\0-\31\127-\255"\\]',
     function(byte) return ESCAPES[byte] or ("\\%03o"):format(byte:byte()) end
   )
-  return count > 0 and '"' .. escaped .. '"' or name
+  -- git cannot split a header whose unquoted names hold a directory that ends in a space.
+  return (count > 0 or name:find(" /", 1, true)) and '"' .. escaped .. '"' or name
 end
 
 local function blob(side)
@@ -79,7 +80,7 @@ local function section(path, old, new, brief, room)
   local hunks = diff.unified(before, after, "")
   local tab = path:find(" ", 1, true) and "\t" or ""
   local names = ("--- %s%s\n+++ %s%s\n"):format(a, old and tab or "", b, new and tab or "")
-  return head .. names .. hunks:sub((hunks:find("@@", 1, true)))
+  return head .. names .. hunks:sub((assert(hunks:find("@@", 1, true))))
 end
 
 ---@param host sandbox.stage.Root

@@ -43,6 +43,8 @@ local VERSION = 1
 local FAN_IN = 4 -- so the depth grows with the logarithm of the number of checkpoints
 local MAX_DEPTH, OPTION_BYTES = 32, 3900 -- a mount's options fit in one page
 
+local function base_file(name) return "layers/" .. name .. ".base" end
+
 ---@param request table `directory`, `workspace`, `excluded` and `now`.
 ---@return sandbox.staged.Store
 function Store.open(request)
@@ -99,7 +101,7 @@ function Store:layer(name) return stage.open(self.path .. "/layers/" .. name) en
 ---@param name string
 function Store:discard(name)
   stage.remove(self.root, "layers/" .. name)
-  stage.remove(self.root, "layers/" .. name .. ".base")
+  stage.remove(self.root, base_file(name))
 end
 
 ---@param name? string
@@ -117,11 +119,11 @@ end
 
 ---@param name string
 ---@param stamps sandbox.staged.Base
-function Store:save_base(name, stamps) files.save(self.root, "layers/" .. name .. ".base", stamps) end
+function Store:save_base(name, stamps) files.save(self.root, base_file(name), stamps) end
 
 ---@param name string
 ---@return sandbox.staged.Base
-function Store:base(name) return files.load(self.root, "layers/" .. name .. ".base") or {} end
+function Store:base(name) return files.load(self.root, base_file(name)) or {} end
 
 ---@param stack? sandbox.staged.Layer[] By default, all that the sandbox sees.
 ---@return sandbox.stage.Root[] roots Topmost first.
