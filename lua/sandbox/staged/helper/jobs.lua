@@ -44,7 +44,8 @@ end
 
 ---@return table
 local function find(store, id)
-  local saved = id:find("^%x+$") and #id <= 64 and files.load(store.root, "checkpoints/" .. id)
+  local is_id = id:find("^%x+$") and #id <= 64
+  local saved = is_id and files.load(store.root, "checkpoints/" .. id) or nil
   if not saved then files.fail("not_found", "this sandbox has no checkpoint %q", id:sub(1, 64)) end
   return assert(saved)
 end
