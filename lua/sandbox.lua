@@ -2,13 +2,14 @@
 -- docs/reference.md is the public interface; modules that it does not name are internal.
 
 -- By hand, because `require` would prefer a ./sandbox/core.lua that an agent left behind.
-if not package.preload["sandbox.core"] and not package.loaded["sandbox.core"] then
-  local root = debug.getinfo(1, "S").source:match("^@(.*)/") or "."
+if not package.preload["sandbox.core"] then
+  local loaded, root = package.loaded, debug.getinfo(1, "S").source:match("^@(.*)/") or "."
   local file = package.searchpath("sandbox.core", (package.cpath:gsub("%f[^;\0][^/;][^;]*", "")))
     or assert(package.searchpath("sandbox.core", package.cpath))
-  package.loaded["sandbox.core"] = assert(package.loadlib(file, "luaopen_sandbox_core"))()
-  package.loaded["sandbox.loader"] = dofile(root .. "/sandbox/loader.lua")
-  package.loaded["sandbox.loader"].pin(root)
+  loaded["sandbox.core"] = loaded["sandbox.core"]
+    or assert(package.loadlib(file, "luaopen_sandbox_core"))()
+  loaded["sandbox.loader"] = loaded["sandbox.loader"] or dofile(root .. "/sandbox/loader.lua")
+  loaded["sandbox.loader"].pin(root)
 end
 
 local Future = require "sandbox.runtime.future"

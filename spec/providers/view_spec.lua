@@ -34,6 +34,14 @@ describe("workspace", function()
     box:close()
   end)
 
+  it("protects the library even if one of its parts was required first", function()
+    local said = host.run_lua [[
+      require "sandbox.middleware.approval"
+      print(require("sandbox").open({ workspace = "." }):can_write("lua/sandbox/errors.lua"))
+    ]]
+    assert.equal("false\n", said)
+  end)
+
   it("cannot change the library that the host is running", function()
     local box <close> = assert(sandbox.open { workspace = "." })
     assert.is_true(succeeds(box, "test -w Makefile && test ! -w lua/sandbox/errors.lua"))
