@@ -1,9 +1,9 @@
 -- A script stands in for a guest that gives wrong answers.
 local Box = require "sandbox.box"
-local Guest = require "sandbox.guest"
 local files = require "spec.support.files"
 local host = require "spec.support.host"
 local protocol = require("sandbox.core").protocol
+local provider = require "sandbox.resident.provider"
 
 local function frame(kind, id, payload) return ("<I4I4B"):pack(#payload, id, kind) .. payload end
 
@@ -15,11 +15,11 @@ local function outcome(output, result, method, ...)
       .. frame(protocol.END, 1, ("<s4"):pack("") .. result),
   }
   local script = 'cd "$0"; cat hello; head -c 1 >/dev/null; cat answer; cat >/dev/null'
-  local guest = assert(Guest.start({
-    directory = dir / "scratch",
+  local guest = assert(provider.open({
     subdirectories = {},
-    program = { "/bin/sh", "-c", script, dir.path },
-  }, { cwd = "/w", home = "/", outputs = "/o", details = {} }))
+    paths = function() return "/w", "/", "/o" end,
+    launch = function() return { program = { "/bin/sh", "-c", script, dir.path } } end,
+  }, { state_dir = dir / "state" }))
   local box = Box.new(guest, {}, {})
   local code = files.code(box[method](box, "a", ...))
   box:close()
