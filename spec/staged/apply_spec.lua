@@ -40,6 +40,24 @@ describe("box:apply", function()
     assert.equal("", changes(scene.box))
   end)
 
+  it("keeps a host's edit that came between a job's change and a command's", function()
+    local scene <close> = support.scene { a = "1\n" }
+    assert(assert(scene.box:spawn("echo job >> a")):wait())
+    scene.host("sleep 0.02; echo host >> a; sleep 0.02")
+    sh(scene.box, "sed -i s/job/JOB/ a")
+    assert.equal("conflict", code(scene.box:apply()))
+    assert.equal("1\nhost\n", scene.read("a"))
+  end)
+
+  it("deletes a file that the host edited before that, but after another deletion", function()
+    local scene <close> = support.scene { a = "1\n", b = "2\n" }
+    sh(scene.box, "rm a")
+    scene.host("sleep 0.02; echo host >> b")
+    sh(scene.box, "rm b")
+    assert(scene.box:apply())
+    assert.same({}, host.list(scene.workspace))
+  end)
+
   it("takes only the content that was shown", function()
     local scene <close> = support.scene { a = "1\n" }
     sh(scene.box, "echo 2 > a")

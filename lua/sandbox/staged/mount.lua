@@ -66,15 +66,17 @@ function mount.refusal(said)
 end
 
 ---Wraps a box's method that may write, to record at once what the host had at the paths it changed.
+---What a job or a dead host's command changed is recorded first, or it would pass for this call's.
 ---@param box sandbox.Box
 ---@param method function
 ---@param ... any
 ---@return any ...
 function mount.noting(box, method, ...)
+  local resident = box.driver --[[@as sandbox.Resident]]
+  -- If a note fails, so will the next diff, which says why.
+  mount.run(resident, { job = "note" })
   local since = math.floor(core.time() * 1e9)
   local results = table.pack(method(box, ...))
-  local resident = box.driver --[[@as sandbox.Resident]]
-  -- If this fails, so will the next diff, which says why.
   if not resident.failure then mount.run(resident, { job = "note", since = since }) end
   return table.unpack(results, 1, results.n)
 end

@@ -48,7 +48,8 @@ function base.note(stamps, upper, host, excluded, times)
     local staged = not excluded[path] and not stamps[path .. "/"] and stage.stat(upper, path)
     if not staged then return end
     local found = stage.stat(host, path)
-    local from = times and math.min(times.since, staged.born or times.since)
+    local born = staged.type ~= "whiteout" and staged.born -- whiteouts share one inode
+    local from = times and math.min(times.since, born or times.since)
     record(path, found, from)
     if is_directory(staged) and is_directory(found) then
       local names, opaque = stage.list(upper, path)

@@ -152,9 +152,9 @@ function Store:note(since)
   local times = { since = since or state.noted, mounted = state.mounted }
   if base.note(stamps, upper, self.host, self.excluded, times) then
     self:save_base(state.upper, stamps)
-    state.noted = self.request.now
-    self:save()
   end
+  state.noted = self.request.now
+  pcall(self.save, self) -- an older time only makes the next note more wary
 end
 
 ---@return boolean
