@@ -58,6 +58,22 @@ describe("box:apply", function()
     assert.same({}, host.list(scene.workspace))
   end)
 
+  it("reverses two applies, but not a host's edit between them", function()
+    local scene <close> = support.scene { a = "0\n", b = "0\n" }
+    local start = assert(scene.box:checkpoint())
+    sh(scene.box, "echo 1 | tee -a a b")
+    assert(scene.box:apply())
+    scene.host("echo host >> a")
+    sh(scene.box, "echo 2 | tee -a a b")
+    assert(scene.box:apply())
+    assert(scene.box:rollback(start))
+    assert.equal("conflict", code(scene.box:apply()))
+    assert(scene.box:apply { paths = { "b" } })
+    assert(scene.box:rollback(start))
+    assert.equal("conflict", code(scene.box:apply()))
+    assert.same({ "0\n1\nhost\n2\n", "0\n" }, { scene.read("a"), scene.read("b") })
+  end)
+
   it("takes only the content that was shown", function()
     local scene <close> = support.scene { a = "1\n" }
     sh(scene.box, "echo 2 > a")

@@ -92,6 +92,11 @@ local function keep_replaced(store, items)
   local name, root = store:new_layer("u" .. store.state.applies + 1)
   local function put(item) stage.copy(store.host, item.path, root, item.path) end
   build(store, root, items, "old", put)
+  local before = {}
+  for _, item in ipairs(items) do
+    before[item.path] = base.stamp(item.old)
+  end
+  store:save_base(name .. "-before", before)
   return name
 end
 

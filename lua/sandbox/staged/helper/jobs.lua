@@ -124,12 +124,32 @@ function jobs.checkpoint(request)
   if request.stopped or not freezes then return { id = freeze(store) } end
 end
 
+---The paths that the host changed before an apply that came after a checkpoint. The last apply's
+---stamps would hide that, and applying the checkpoint would then drop the host's work.
+---@return sandbox.staged.Base
+local function changed_between(store, saved)
+  local _, known = store:view(saved.stack)
+  local spoilt = {}
+  for number = saved.applies + 1, store.state.applies do
+    local after = store:base("u" .. number)
+    for path, stamp in pairs(store:base("u" .. number .. "-before")) do
+      if known[path] and known[path] ~= stamp then spoilt[path] = base.SPOILT end
+      known[path] = after[path]
+    end
+  end
+  return spoilt
+end
+
 -- While the sandbox runs, this only checks the id.
 function jobs.rollback(request)
   local store = open(request)
   local state, saved = store.state, find(store, request.checkpoint)
   if not request.stopped then return end
-  local stack, upper = {}, state.upper
+  local stack, upper, spoilt = {}, state.upper, changed_between(store, saved)
+  if next(spoilt) then
+    stack[1] = { name = store:new_layer(), level = 0 }
+    store:save_base(stack[1].name, spoilt)
+  end
   for number = state.applies, saved.applies + 1, -1 do
     stack[#stack + 1] = { name = "u" .. number, level = 0 }
   end

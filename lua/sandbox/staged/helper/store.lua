@@ -3,6 +3,7 @@
 --   layers/N        a layer: the upper one, or frozen for good
 --   layers/N.base   its base (base.lua)
 --   layers/uN       what the Nth apply replaced, which goes under every earlier checkpoint
+--                   uN.base has the stamps after that apply, and uN-before.base those before it
 --   checkpoints/ID  a stack, and how many applies came before it
 --   work            overlayfs's own
 local base = require "sandbox.staged.helper.base"
