@@ -144,6 +144,24 @@ function Scope:open(thread)
   return Lease.new(name, box, function(lease, running) return self:attach(lease, running) end)
 end
 
+---A reset that cannot be finished must not cost the files that the sandbox has.
+---@private
+---@return sandbox.Error?
+function Scope:check_snapshot(name)
+  local provider = providers.get(self.config.provider or "bubblewrap")
+  if not provider.supports.snapshots then
+    return errors.new("unsupported", "the %s backend has no snapshots", provider.name)
+  end
+  local all, err = require("sandbox.snapshots").list { state_dir = self.config.state_dir }
+  for _, snapshot in ipairs(all or {}) do
+    if snapshot.name == name and (not snapshot.image or provider.name == "bubblewrap") then
+      return nil
+    end
+  end
+  return err
+    or errors.new("not_found", "no snapshot that %s can run is named %q", provider.name, name)
+end
+
 ---Removes a thread's sandbox. With a snapshot, a new one is made from it at once.
 ---@param thread? string
 ---@param given? { snapshot: string? }
@@ -158,7 +176,8 @@ function Scope:reset(thread, given)
   if found and found:info().in_use then
     return nil, errors.new("busy", "the sandbox %s is in use; reset it after the run", name)
   end
-  if found then err = select(2, self:remove(found, name, "reset")) end
+  err = err or snapshot and self:check_snapshot(snapshot) or nil
+  if found and not err then err = select(2, self:remove(found, name, "reset")) end
   if err then return nil, err end
   if not snapshot then return true end
   local box <close>, failure = self:reach(name, nil, snapshot)
