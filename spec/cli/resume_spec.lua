@@ -41,6 +41,17 @@ describe("a run that waits", function()
     assert.same({}, as_json(dir, "sandbox threads list").threads)
   end)
 
+  it("lets go of its sandbox when it is forgotten", function()
+    local dir <close> = job("touch a")
+    local function held() return as_json(dir, "sandbox list --state-dir s").sandboxes[1].held end
+    cli.run(dir, RUN .. "--name n --state-dir s go")
+    local before = held()
+    cli.run(dir, "cd / && sandbox threads forget t")
+    local after = held()
+    cli.run(dir, "sandbox rm n --state-dir s")
+    assert.same({ true, false }, { before, after })
+  end)
+
   it("takes each kind of decision, some at a time, still under its policy", function()
     local dir <close> = job("touch a", "touch b", "touch c", "touch d", "touch e")
     assert.equal(5, #as_json(dir, RUN .. "--policy ops.lua go").pending)

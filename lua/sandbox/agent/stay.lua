@@ -11,7 +11,8 @@ local scheduler = require "sandbox.runtime.scheduler"
 
 ---@class sandbox.agent.Stay
 ---@field source table The agent's `backend`.
----@field kept { identity: string?, hold: string? } As in the thread's state.
+---@field kept { identity: string?, hold: string?, place: table? } As in the thread's state. The
+---place is how `sandbox.find` finds the sandbox that is held.
 
 local stay = {}
 
@@ -39,7 +40,12 @@ function stay.hold(run)
     if key and run.backend:release(key) then keep(run, "hold", nil) end
     return
   end
-  key = key or ("thread " .. core.random_id())
+  if not key then
+    local info = run.backend:info()
+    run.stay.kept.place = info.state_dir
+      and { name = info.name, provider = info.provider, state_dir = info.state_dir }
+    key = "thread " .. core.random_id()
+  end
   local held, err = keep(run, "hold", key) -- first, so that no crash leaves a hold unknown
   if held then
     held, err = run.backend:hold(key, math.max(0, ends - core.time()))
@@ -94,10 +100,13 @@ end
 ---@param state sandbox.State The thread's.
 ---@return true?, sandbox.Error?
 function stay.forget(source, id, state)
-  if not (source.forget_thread or source.identity) then return true end
-  local hold = (state:get(KEY) or {}).hold
-  if source.forget_thread then return source:forget_thread(id, hold) end
-  local err = hold and select(2, source:release(hold))
+  local kept = state:get(KEY) or {}
+  if source.forget_thread then return source:forget_thread(id, kept.hold) end
+  if not kept.hold then return true end
+  -- An agent that only manages threads does not have the sandbox.
+  local found <close> = kept.place and require("sandbox").find(kept.place)
+  local box = found or source.identity and source
+  local err = box and select(2, box:release(kept.hold))
   if err and err.code ~= "closed" then return nil, err end
   return true
 end

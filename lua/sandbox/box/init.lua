@@ -130,6 +130,7 @@ Box.snapshot = operation(life.snapshot, "snapshots")
 ---@field created? boolean Whether this handle's `open` made the sandbox.
 ---@field limits? table<string, sandbox.LimitInfo>
 ---@field name? string This and the rest are for a named sandbox; times are Unix seconds.
+---@field state_dir? string
 ---@field labels? table<string, string>
 ---@field created_at? number
 ---@field active_at? number

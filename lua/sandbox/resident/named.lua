@@ -125,6 +125,7 @@ end
 function named.info(resident, info)
   local record = present(resident.directory, resident.id)
   info.name, info.status, info.created = resident.config.name, "closed", resident.created or false
+  info.state_dir = resident.state
   if record then named.describe(resident.directory, record, info) end
 end
 
