@@ -40,7 +40,7 @@ static bool await_change(SbJob *job, SbRequest *request, double deadline, int wr
   return true;
 }
 
-/* job_list(id or 0) -> records (id, token, label, terminal, STATE). */
+/* job_list(id or 0) -> records (id, token, label, terminal, unread, STATE). */
 void sb_op_job_list(SbRequest *request) {
   int64_t wanted = sb_request_integer(request);
   for (int64_t last = 0; sb_request_ok(request);) {
@@ -49,12 +49,13 @@ void sb_op_job_list(SbRequest *request) {
     while (next && (next->id <= last || (wanted && next->id != wanted)))
       next = next->next;
     State state = next ? state_of(next) : (State){0};
+    int64_t unread = next && next->cursor <= next->total; /* the end counts as a byte */
     if (next) next->references++;
     sb_jobs_unlock();
     SB_AUTO(sb_job_release) SbJob *job = next;
     if (!job) return;
-    sb_request_record(request, "iisiiiii", job->id, job->token, job->label, strlen(job->label),
-                      (int64_t)job->launch.job.terminal, STATE(state));
+    sb_request_record(request, "iisiiiiii", job->id, job->token, job->label, strlen(job->label),
+                      (int64_t)job->launch.job.terminal, unread, STATE(state));
     last = job->id;
   }
 }

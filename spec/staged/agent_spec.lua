@@ -149,6 +149,31 @@ describe("agent:rewind", function()
     end
   end
 
+  it("costs no job its life or its output", function()
+    local scene <close> = support.scene()
+    local job = assert(scene.box:spawn("touch log; echo up; read word; echo $word"))
+    assert(job:read { wait = 30 })
+    local function step(reply)
+      local agent = agents.agent({ reply }, { backend = scene.box, jobs = true })
+      local said = agents.results(assert(agent:run("go", { thread = "t" })))[1]
+      return said, code(agent:rewind("t", 0))
+    end
+    assert.equal("unsupported", select(2, step(write("a", "1"))))
+    assert(job:write("built\n"))
+    assert(job:wait())
+    assert.matches("^built", (step(agents.calls("job_output", { id = 1 }))))
+    step(write("b", "2"))
+    assert.equal("a\nlog\n", sh(scene.box, "ls"))
+  end)
+
+  it("lets an agent free a full disk", function()
+    local scene <close> = support.scene(nil, { limits = { disk = "4M" } })
+    local fill = command "for i in 1 2; do head -c 3M /dev/zero > f$i; done; sleep 30"
+    local agent = agents.agent({ fill, command "rm f*", write("a", "1") }, { backend = scene.box })
+    assert.matches("disk limit", agents.results(assert(agent:run("go")))[1])
+    assert.equal("added a", changes(scene.box))
+  end)
+
   it("changes nothing where the files cannot be taken back", function()
     local box <close> = assert(sandbox.open())
     local agent = agents.agent(replies(), { backend = box })

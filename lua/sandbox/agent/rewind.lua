@@ -19,6 +19,15 @@ local function may_write(calls)
   return false
 end
 
+-- The agent's work comes first. What a checkpoint holds, no deletion frees.
+local function checkpoint(box)
+  local disk = (box:info().limits or {}).disk
+  if disk and disk.used and disk.used >= disk.limit then
+    return nil, "the sandbox's disk is full"
+  end
+  return box:checkpoint { keep_jobs = true }
+end
+
 ---Takes a checkpoint if the calls of a step are about to begin. It is free if nothing has changed.
 ---@param run sandbox.agent.Run
 function rewind.mark(run)
@@ -27,7 +36,7 @@ function rewind.mark(run)
   local fresh = thread.messages[#thread.messages].role == "assistant"
     and thread.calls[1].started == 0
   if not (fresh and may_write(thread.calls)) or run:halted() then return end
-  local id, err = box:checkpoint()
+  local id, err = checkpoint(box)
   if id then err = select(2, run.context.state:set(CHECKPOINT .. STEP:format(thread.step), id)) end
   if err then run:notice("this step cannot be taken back: " .. tostring(err)) end
 end

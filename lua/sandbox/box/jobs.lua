@@ -146,7 +146,7 @@ function jobs.find(box, id)
   return nil, errors.new("not_found", "there is no job %d; list the jobs to see which exist", id)
 end
 
----The state of each job, oldest first, with its `id`, `command` and `pty`.
+---The state of each job, oldest first, with its `id`, `command`, `pty` and `unread`.
 ---@param box sandbox.Box
 ---@return table[]?, sandbox.Error?
 function jobs.list(box)

@@ -18,6 +18,7 @@ local STATUSES = { [0] = "exited", "timed_out", "killed", [5] = "running" }
 local EXIT_CODES = { timed_out = 124, killed = 137 }
 local KEPT_BYTES, MAX_LISTED, MAX_LABEL, KILL_SECONDS = 1 << 20, 4096, 16 << 10, 10
 local NEW_OUTPUT, NO_CONTEXT, INPUT_CLOSED, INPUT_FULL = -1, -2, 1, 2
+local RECORD = "<i8i8s4i8i8i8i8i8i8"
 
 local function malformed(guest) return nil, guest.channel:lose("sent a malformed result") end
 
@@ -65,15 +66,16 @@ end
 
 ---@param guest sandbox.Guest
 ---@param only? integer
----@return table[]? found Each a state, with `id`, `token`, `command` and `pty`.
+---@return table[]? found Each a state, with `id`, `token`, `command`, `pty` and `unread`.
 ---@return sandbox.Error?
 function jobs.list(guest, only)
   local request <close> = guest.channel:request("job_list", "i8", only or 0)
   local found = {}
-  local _, err = request:records("<i8i8s4i8i8i8i8i8", function(id, token, command, pty, ...)
+  local _, err = request:records(RECORD, function(id, token, command, pty, unread, ...)
     local job = decode(...) --[[@as table?]]
     if not job or #found >= MAX_LISTED or #command > MAX_LABEL then return false end
     job.id, job.token, job.command, job.pty = id, token, command, pty == 1
+    job.unread = unread == 1
     found[#found + 1] = job
     return true
   end)

@@ -27,6 +27,7 @@ local staged = {}
 
 local APPLY =
   { expect = { type = "string" }, paths = { type = "list", items = { type = "string" } } }
+local CHECKPOINT = { keep_jobs = { type = "boolean" } }
 local NOT_FORKED = { name = true, labels = true, idle_ttl = true, delete_after = true }
 
 ---@param box sandbox.Box
@@ -92,12 +93,25 @@ function staged.apply(box, given)
   return absolute(box, { changes = reply.changes, warnings = reply.warnings })
 end
 
+---@return sandbox.Error?
+local function job_in_the_way(box)
+  for _, job in ipairs(box:jobs() or {}) do
+    if job.unread then
+      return errors.new("busy", "a checkpoint would lose job %d; read it to its end first", job.id)
+    end
+  end
+end
+
 ---@param box sandbox.Box
+---@param given? { keep_jobs: boolean? }
 ---@return string? id, sandbox.Error?
-function staged.checkpoint(box)
+function staged.checkpoint(box, given)
+  local keep_jobs = options.check("box:checkpoint", given, CHECKPOINT).keep_jobs
   return resident_of(box):exclusively(function(resident)
     local reply, err = mount.run(resident, { job = "checkpoint" })
     if reply and not reply.id then
+      local refusal = keep_jobs and job_in_the_way(box)
+      if refusal then return nil, refusal end
       reply, err = while_stopped(resident, { job = "checkpoint" })
     end
     return reply and reply.id, err
