@@ -58,6 +58,21 @@ describe("diff_approval", function()
     assert.same({ 2, "" }, { asked, changes(scene.box) })
   end)
 
+  it("lets the model read a job, and tells it when a review has ended one", function()
+    local scene <close> = support.scene()
+    assert(assert(scene.box:spawn("touch log; echo up; sleep 60")):read { wait = 30 })
+    local agent = agents.agent(
+      { agents.calls("job_output", { id = 1, wait = 0 }), command "touch a", command "touch b" },
+      { backend = scene.box, jobs = true, middleware = { diff_approval() } }
+    )
+    local function approve() return { type = "approve" } end
+    local results = agents.results(assert(agent:run("go", { on_approval = approve })))
+    assert.matches("job 1 has been running", results[1])
+    assert.matches("ended all background jobs", results[2])
+    assert.equal("[exit code 0]", results[3])
+    assert.same({ "a", "b", "log" }, host.list(scene.workspace))
+  end)
+
   it("runs nothing where writes are not staged", function()
     local box <close> = assert(sandbox.open())
     local agent = agents.agent(

@@ -1,6 +1,8 @@
 -- Runs a call on staged files, and has a person decide about what it changed. See docs/staged.md.
 local options = require "sandbox.options"
 local sandbox = require "sandbox"
+local text = require "sandbox.agent.text"
+local values = require "sandbox.agent.values"
 
 ---@class sandbox.DiffApprovalOptions
 ---@field tools? table<string, boolean> What to review; by default all but the tools that only read.
@@ -10,9 +12,11 @@ local SCHEMA = {
   tools = { type = "table", items = { type = "boolean" } },
   timeout = { type = "number", min = 0 },
 }
-local READS_ONLY = { ls = true, read_file = true, glob = true, grep = true }
+local READS_ONLY =
+  { ls = true, read_file = true, glob = true, grep = true, job_output = true, job_list = true }
 local KEY = "diff_approval.v1:"
 local MAX_LISTED = 1000
+local JOBS_ENDED = "the review of changed files ended all background jobs; start again any you need"
 
 local function failure(code, message, ...)
   return { is_error = true, code = code, content = message:format(...) }
@@ -39,15 +43,30 @@ local function details(diff)
   }
 end
 
+local function has_jobs(box)
+  for _, job in ipairs(box.supports.jobs and box:jobs() or {}) do
+    if job.unread then return true end
+  end
+  return false
+end
+
+local function noted(result, note)
+  result = values.shallow(result)
+  result.content = text.note(result.content, note)
+  return result
+end
+
 -- A call may pass here again, in another process, so what it needs is kept with the thread.
 local function begin(context, key)
   local saved, err = context.state:get(key)
   if saved or err then return saved, err end
+  local had_jobs = has_jobs(context.backend)
   local checkpoint, unmarked = context.backend:checkpoint()
   if not checkpoint then return nil, unmarked end
   local before, unread = context.backend:diff()
   if not before then return nil, unread end
   saved = { checkpoint = checkpoint, before = before.id }
+  saved.ended_jobs = had_jobs and not has_jobs(context.backend)
   err = select(2, context.state:set(key, saved))
   return not err and saved or nil, err
 end
@@ -89,6 +108,7 @@ return function(given)
 
       local result = proceed(call)
       if result.code == "waiting" then return result end
+      local had_jobs = has_jobs(context.backend)
       local refusal, unapplied = review(call, key, saved, config.timeout)
       if refusal and refusal.code == "waiting" then return refusal end
 
@@ -102,7 +122,8 @@ return function(given)
       if stuck then
         return failure(stuck.code, "the changes are neither applied nor undone: %s", stuck)
       end
-      return refusal or result
+      local ended_jobs = saved.ended_jobs or had_jobs and not has_jobs(context.backend)
+      return ended_jobs and noted(refusal or result, JOBS_ENDED) or refusal or result
     end,
   }
 end
