@@ -28,7 +28,12 @@ describe("sandbox diff and apply", function()
 
   it("have --staged, which leaves the workspace alone", function()
     local dir <close> = host.directory { ["w/a"] = "" }
-    assert.equal(0, cli.run(dir, "sandbox exec --workspace w --staged -- rm a").code)
+    host.write(dir / "r.jsonl", cli.replay { "rm a", { content = "Done." } })
+    for _, words in ipairs { "exec %s -- rm a", "run %s --model replay:r.jsonl go" } do
+      local ran = cli.run(dir, "sandbox " .. words:format("--workspace w --staged"))
+      assert.equal(0, ran.code)
+      cli.has(ran.err, "staged changes dropped: 1")
+    end
     assert.same({ "a" }, host.list(dir / "w"))
   end)
 end)

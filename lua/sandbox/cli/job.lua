@@ -6,6 +6,7 @@ local flags = require "sandbox.cli.flags"
 local oversight = require "sandbox.cli.oversight"
 local question = require "sandbox.cli.question"
 local sandbox = require "sandbox"
+local staged = require "sandbox.cli.staged"
 local store = require "sandbox.cli.store"
 local transfer = require "sandbox.cli.transfer"
 local visible = require "sandbox.cli.visible"
@@ -140,6 +141,7 @@ function job.run(config, args, start)
     or nil
   if not run then return nil, err end
   if run.status == "done" then failure = failure or flags.keep_snapshot(box, args) end
+  staged.warn_of_loss(box)
   if args.json then
     print_json(run, config.model, failure, args.store)
   else

@@ -1,4 +1,4 @@
--- Internal: what `sandbox diff` and `sandbox apply` share.
+-- Internal: what the subcommands share about staged writes.
 local console = require "sandbox.cli.console"
 local flags = require "sandbox.cli.flags"
 local sandbox = require "sandbox"
@@ -16,6 +16,16 @@ end
 ---@param args table
 ---@return sandbox.Box?, sandbox.Error?
 function staged.find(args) return sandbox.find { name = args.name, state_dir = args.state_dir } end
+
+---Says so if a sandbox with no name is about to take staged changes with it.
+---@param box sandbox.Box
+function staged.warn_of_loss(box)
+  local diff = box.supports.staged_writes and not box:info().name and box:diff()
+  if not (diff and diff.changes[1]) then return end
+  local message =
+    "sandbox: staged changes dropped: %d; to keep them for `sandbox apply`, pass --name\n"
+  console.err(message:format(#diff.changes))
+end
 
 ---Tells the person something about a path, apart from the command's output.
 ---@param path string

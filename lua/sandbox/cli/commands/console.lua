@@ -62,7 +62,9 @@ local function main(args)
   args.sandbox_id = args.sandbox or args.sandbox_id
   local box <close>, unopened = flags.open(args)
   if not box then return nil, unopened, exit.NO_SANDBOX end
-  return interact(box, args)
+  local code, err, fallback = interact(box, args)
+  require("sandbox.cli.staged").warn_of_loss(box)
+  return code, err, fallback
 end
 
 ---@type sandbox.cli.Command
