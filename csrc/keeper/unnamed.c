@@ -1,4 +1,5 @@
 /* Keeps a sandbox for as long as its host wants it and lives, and then removes it. */
+#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/syscall.h>
@@ -9,6 +10,8 @@
 #include "common/system.h"
 #include "keeper/keeper.h"
 #include "keeper/scratch.h"
+
+enum { REMOVALS = 1000 };
 
 /* Returns whether the directory is still ours. */
 static bool obey(SbKeeper *keeper, int host) {
@@ -37,5 +40,7 @@ void sb_keep_unnamed(SbKeeper *keeper) {
   if (keeper->sweep) sb_scratch_sweep(keeper->directory);
   bool ours = obey(keeper, host);
   sb_keeper_stop(keeper);
-  if (ours) sb_remove_tree(AT_FDCWD, keeper->directory, true);
+  /* A helper that outlives the host, as an apply does, may still be adding files. */
+  for (int i = 0; ours && i < REMOVALS; i++)
+    if (sb_remove_tree(AT_FDCWD, keeper->directory, true) != ENOTEMPTY) break;
 }

@@ -74,6 +74,16 @@ describe("box:apply", function()
     assert.same({ "0\n1\nhost\n2\n", "0\n" }, { scene.read("a"), scene.read("b") })
   end)
 
+  it("leaves no directory of a sandbox that ends while its layers are being written", function()
+    local scene <close> = support.scene()
+    local layers = ("%s/scratch/%s/staged"):format(scene.options.state_dir, scene.box:info().id)
+    local script = "cd %s && for i in $(seq 900); do echo > $i || break; [ $i = 300 ] && echo; done"
+    local writer <close> = assert(io.popen(script:format(host.quote(layers)) .. " 2>&1"))
+    writer:read()
+    assert(scene.box:close())
+    assert.same({}, host.list(scene.options.state_dir .. "/scratch"))
+  end)
+
   it("takes only the content that was shown", function()
     local scene <close> = support.scene { a = "1\n" }
     sh(scene.box, "echo 2 > a")
