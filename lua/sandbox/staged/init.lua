@@ -1,6 +1,7 @@
 -- Internal: box:diff, box:apply, box:checkpoint, box:rollback and box:fork.
 local Keeper = require "sandbox.resident.keeper"
 local core = require "sandbox.core"
+local drafts = require "sandbox.snapshots.drafts"
 local errors = require "sandbox.errors"
 local mount = require "sandbox.staged.mount"
 local options = require "sandbox.options"
@@ -141,6 +142,8 @@ function staged.fork(box)
   end
   local directory = parent.state .. "/scratch/" .. id
   local workspace = config.workspace or directory .. "/workspace"
+  local claim <close>, unclaimed = drafts.claim(directory) -- a long copy must not be swept up
+  if not claim then return nil, unclaimed end
   local copied, err = parent:exclusively(function()
     local checkpoint, failure = staged.checkpoint(box)
     if not checkpoint then return nil, failure end
