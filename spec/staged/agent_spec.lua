@@ -73,6 +73,14 @@ describe("diff_approval", function()
     assert.same({ "a", "b", "log" }, host.list(scene.workspace))
   end)
 
+  it("says in the question which file the host has changed too", function()
+    local scene <close> = support.scene { a = "1\n" }
+    sh(scene.box, "echo ours > a")
+    scene.host("echo theirs > a")
+    local run = assert(reviewed(scene, { command "touch b" }):run("go"))
+    assert.matches("^/workspace/a: the host has changed it", run.pending[1].details.note)
+  end)
+
   it("runs nothing where writes are not staged", function()
     local box <close> = assert(sandbox.open())
     local agent = agents.agent(

@@ -30,7 +30,9 @@ local function details(diff)
     notes[i] = ("%s: %s"):format(warning.path, warning.reason)
   end
   for _, change in ipairs(first(diff.changes)) do
-    if change.is_dir then
+    if change.conflict then
+      table.insert(notes, change.path .. ": the host has changed it too, so nothing can be applied")
+    elseif change.is_dir then
       table.insert(notes, ("%s: directory %s"):format(change.path, change.kind))
     end
   end
