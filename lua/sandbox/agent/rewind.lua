@@ -3,6 +3,7 @@
 --   rewind.v1.file:STEP:KEY     what a file kept with the thread was before that step; "" for none
 local errors = require "sandbox.errors"
 local scheduler = require "sandbox.runtime.scheduler"
+local stay = require "sandbox.agent.stay"
 
 local rewind = {}
 
@@ -148,7 +149,10 @@ function rewind.to(run, step, files)
   local turn = kept > 0 and thread.places[kept].turn or 0
   local status = kept > 0 and thread.messages[kept].role == "tool" and "cancelled" or "done"
   local point = { messages = kept, step = step, turn = turn, status = status }
-  local saved, failure = run.store:rewind(thread, point, changes)
+  local saved, failure = stay.rewind(run, kept)
+  if saved then
+    saved, failure = run.store:rewind(thread, point, changes)
+  end
   if not saved and undo then undo() end
   return saved, failure
 end

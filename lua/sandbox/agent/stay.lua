@@ -95,6 +95,23 @@ function stay.review(run)
   return not err
 end
 
+---Before a rewind: a model that loses the news of its new sandbox must get it again.
+---@param run sandbox.agent.Run
+---@param count integer How many messages stay.
+---@return true?, sandbox.Error?
+function stay.rewind(run, count)
+  local messages, state = run.thread.messages, run.context.state
+  for i = count + 1, count > 0 and #messages or 0 do
+    if messages[i].role == "user" and messages[i].content == REPLACED then
+      local kept, err = state:get(KEY)
+      if not kept then return not err or nil, err end
+      kept.identity = "an earlier one"
+      return state:set(KEY, kept)
+    end
+  end
+  return true
+end
+
 ---@param source table
 ---@param id string
 ---@param state sandbox.State The thread's.
