@@ -4,6 +4,7 @@ local host = require "spec.support.host"
 local sandbox = require "sandbox"
 local support = require "spec.staged.support"
 
+local it = support.needing_overlays(it, pending)
 local sh, changes, code = support.sh, support.changes, agents.code
 
 local function command(text) return agents.calls("execute", { command = text }) end

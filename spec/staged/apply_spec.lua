@@ -4,6 +4,7 @@ local job = require "sandbox.staged.job"
 local sandbox = require "sandbox"
 local support = require "spec.staged.support"
 
+local it = support.needing_overlays(it, pending)
 local sh, changes = support.sh, support.changes
 
 describe("box:apply", function()

@@ -3,6 +3,7 @@ local host = require "spec.support.host"
 local json = require "sandbox.json"
 local support = require "spec.staged.support"
 
+local it = support.needing_overlays(it, pending)
 describe("sandbox diff and apply", function()
   it("show the patch, and apply what was shown", function()
     local scene <close> = support.scene({ a = "1\n" }, { name = "work" })

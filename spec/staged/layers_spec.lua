@@ -3,6 +3,7 @@ local host = require "spec.support.host"
 local sandbox = require "sandbox"
 local support = require "spec.staged.support"
 
+local it = support.needing_overlays(it, pending)
 local sh, changes = support.sh, support.changes
 
 describe("staged writes", function()

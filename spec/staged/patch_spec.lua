@@ -1,6 +1,7 @@
 local host = require "spec.support.host"
 local support = require "spec.staged.support"
 
+local it = support.needing_overlays(it, pending)
 local NAMES = { "a", "b", "d", "two words", 'q"uo\\te', "new\nline", "tab\t", "-é\255", " edge " }
 local CONTENTS = {
   "",

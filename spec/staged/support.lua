@@ -4,6 +4,12 @@ local sandbox = require "sandbox"
 
 local support = {}
 
+-- busted's `it`, or one that skips each spec where the installed bubblewrap has no overlays.
+function support.needing_overlays(it, pending)
+  if host.run("bwrap --help"):find("--overlay", 1, true) then return it end
+  return function(name) pending(name .. " (needs bubblewrap 0.11 or later)") end
+end
+
 local Scene = {
   __close = function(self)
     self.box:destroy()
