@@ -4,7 +4,7 @@ local sandbox = require "sandbox"
 
 -- A sleep that no other process on the machine is running, and a command that counts it.
 local function unique_sleep()
-  local seconds = ("600.%09d"):format(math.random(0, 999999999))
+  local seconds = "600." .. host.unique()
   return "sleep " .. seconds, ("pgrep -cfx 'sleep %s'"):format(seconds)
 end
 
@@ -110,7 +110,7 @@ conformance(describe, "execute", function(open, supports)
   end)
 
   it("keeps its text out of every process's arguments", function()
-    local word = "word" .. math.random(1 << 40)
+    local word = "word" .. host.unique()
     assert.equal("0\nalive\n", output(("pgrep -cf %s; echo alive"):format(word)))
   end)
 

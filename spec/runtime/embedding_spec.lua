@@ -10,7 +10,7 @@ local function run_states(threads, rounds, source)
 end
 
 local function running(command) return tonumber((host.run("pgrep -cfx %s", command))) end
-local function unique_sleep() return ("sleep 600.%09d"):format(math.random(0, 999999999)) end
+local function unique_sleep() return "sleep 600." .. host.unique() end
 
 describe("a host", function()
   it("runs several states on several threads, and is left as it was", function()

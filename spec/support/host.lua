@@ -31,6 +31,9 @@ function host.write(path, content)
   return path
 end
 
+-- A number that no other run of the specs has; math.random may have been seeded.
+function host.unique() return tostring(tonumber(core.random_id():sub(1, 12), 16)) end
+
 function host.list(path)
   local names = core.list(path) or {}
   table.sort(names)
