@@ -3,7 +3,10 @@
    The guest opens with HELLO, whose id is the version. A request is two streams under one id. The
    host's holds the operation's name and arguments (START, DATA..., END) and the guest's its output
    (DATA..., then END with the outcome). Either side may have SB_STREAM_WINDOW bytes in flight on a
-   stream, and the other returns CREDIT as it uses them, so one slow reader holds up no other. */
+   stream, and the other returns CREDIT as it uses them, so one slow reader holds up no other.
+
+   A host that needs only the last N bytes of the output from here on may send SKIP(N:u32). The
+   guest may then send one SKIP(count:u64) in place of what comes before them. */
 #ifndef SB_FRAME_H
 #define SB_FRAME_H
 
@@ -21,7 +24,16 @@ enum {
   SB_STREAM_WINDOW = 512 * 1024,
 };
 
-typedef enum { SB_HELLO = 1, SB_START, SB_DATA, SB_END, SB_CREDIT, SB_CANCEL, SB_PING } SbFrameType;
+typedef enum {
+  SB_HELLO = 1,
+  SB_START,
+  SB_DATA,
+  SB_END,
+  SB_CREDIT,
+  SB_CANCEL,
+  SB_PING,
+  SB_SKIP
+} SbFrameType;
 
 typedef struct {
   uint32_t size, id;

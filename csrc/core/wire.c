@@ -106,7 +106,8 @@ void sb_wire_register(lua_State *L) {
                    {"END", SB_END},
                    {"CREDIT", SB_CREDIT},
                    {"CANCEL", SB_CANCEL},
-                   {"PING", SB_PING}};
+                   {"PING", SB_PING},
+                   {"SKIP", SB_SKIP}};
   sb_define_type(L, WIRE_TYPE, methods, wire_close);
   luaL_setfuncs(L, functions, 0);
   lua_newtable(L);

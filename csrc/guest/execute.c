@@ -2,32 +2,26 @@
    limit).
    launch.h explains the first three. */
 #include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <time.h>
 #include <unistd.h>
 
-#include "common/frame.h"
 #include "guest/launch.h"
 #include "guest/limits.h"
 #include "guest/operations.h"
+#include "guest/output.h"
 
-enum { INPUT_CHUNK = 64 * 1024, FLOOD = 256 * 1024, LARGE_PIPE = 512 * 1024, NAP_NS = 100000 };
+enum { INPUT_CHUNK = 64 * 1024 };
 
 typedef struct {
   SbRequest *request;
   SbLaunch launch;
   SbBuffer unwritten;
-  size_t forwarded;
-  int relay[2];
+  SbOutput output;
 } Command;
 
 static void close_all_but_output(Command *command) {
-  sb_close(&command->relay[0]);
-  sb_close(&command->relay[1]);
   sb_launch_close(&command->launch);
   sb_buffer_free(&command->unwritten);
 }
@@ -44,38 +38,6 @@ static void feed_input(Command *command) {
   if (size == 0) sb_close(&command->launch.input);
 }
 
-/* Returns how much was passed on, at most `limit`. */
-static size_t forward_output(Command *command, size_t limit) {
-  char bytes[SB_FRAME_MAX];
-  ssize_t size = read(command->launch.output, bytes, sb_min(limit, sizeof bytes));
-  if (size <= 0) return 0;
-  return sb_request_send(command->request, bytes, (size_t)size) ? (size_t)size : 0;
-}
-
-/* Passes pages on without copying them. They go by way of a pipe of our own, because a frame's size
-   comes before its bytes, and the command's pipe must not stay locked while the host is slow. */
-static size_t relay_output(Command *command, size_t limit) {
-  ssize_t size =
-      splice(command->launch.output, NULL, command->relay[1], NULL, limit, SPLICE_F_NONBLOCK);
-  if (size <= 0) return 0;
-  sb_request_send_piped(command->request, command->relay[0], (size_t)size);
-  return (size_t)size;
-}
-
-/* A flood comes in writes of a few KiB, and a frame for each would be most of its cost. So it gets
-   large pipes (which count against an allowance for the user) and a moment to fill them. */
-static void forward_in_bulk(Command *command, size_t credit) {
-  size_t limit = sb_min(credit, SB_FRAME_MAX);
-  if (command->relay[0] >= 0) {
-    if (relay_output(command, limit) < limit) nanosleep(&(struct timespec){0, NAP_NS}, NULL);
-    return;
-  }
-  command->forwarded += forward_output(command, limit);
-  if (command->forwarded < FLOOD || pipe2(command->relay, O_CLOEXEC) != 0) return;
-  fcntl(command->launch.output, F_SETPIPE_SZ, LARGE_PIPE);
-  fcntl(command->relay[0], F_SETPIPE_SZ, SB_FRAME_MAX);
-}
-
 /* Moves input and output until the runner has something to say, or is too long about it. */
 static bool pump(Command *command) {
   double give_up = command->launch.job.deadline + SB_RUNNER_PATIENCE;
@@ -87,16 +49,17 @@ static bool pump(Command *command) {
       give_up = sb_now() + SB_RUNNER_PATIENCE;
     }
     bool has_input = now.can_read || sb_buffer_size(&command->unwritten) > 0;
-    struct pollfd watched[] = {{command->launch.runner.socket, POLLIN, 0},
-                               {now.credit > 0 ? command->launch.output : -1, POLLIN, 0},
-                               {has_input ? command->launch.input : -1, POLLOUT, 0},
-                               {now.bell, POLLIN, 0}};
+    struct pollfd watched[] = {
+        {command->launch.runner.socket, POLLIN, 0},
+        {now.credit > 0 || command->output.ring ? command->launch.output : -1, POLLIN, 0},
+        {has_input ? command->launch.input : -1, POLLOUT, 0},
+        {now.bell, POLLIN, 0}};
     poll(watched, SB_COUNT(watched), sb_poll_timeout(give_up));
     if (watched[0].revents) return true;
     if (sb_now() >= give_up) return false;
     eventfd_t rings;
     if (watched[3].revents) eventfd_read(now.bell, &rings);
-    if (watched[1].revents) forward_in_bulk(command, now.credit);
+    if (watched[1].revents) sb_output_pump(&command->output, now);
     if (watched[2].revents) feed_input(command);
   }
 }
@@ -121,21 +84,18 @@ static SbReport run(Command *command) {
 static void answer(Command *command, SbReport report, SbLimit limit) {
   SbRequest *request = command->request;
   sb_launch_check(&command->launch, request, report);
-  /* Only what is in the pipe now: a background process may write for ever. */
-  int left = 0;
-  ioctl(command->launch.output, FIONREAD, &left);
-  for (size_t sent = 1; left > 0 && sent > 0; left -= (int)sent)
-    sent = forward_output(command, (size_t)left);
+  sb_output_finish(&command->output);
   sb_request_reply(request, "iii", (int64_t)report.ending, (int64_t)report.value, (int64_t)limit);
 }
 
 void sb_op_execute(SbRequest *request) {
-  Command command = {.request = request, .launch = sb_launch_take(request), .relay = {-1, -1}};
+  Command command = {.request = request, .launch = sb_launch_take(request)};
   bool has_input = sb_request_integer(request);
   if (!sb_request_ok(request)) return;
 
   sb_request_outlast_cancel(request);
   if (sb_launch_open_pipes(&command.launch, has_input)) {
+    command.output = (SbOutput){.request = request, .pipe = command.launch.output};
     SbWatch watch = sb_limits_begin(&command.launch.job);
     SbReport report = run(&command);
     SbLimit limit = sb_limits_end(&watch, report);

@@ -25,6 +25,7 @@ SbReadiness sb_request_readiness(SbRequest *request) {
   SbReadiness now = {.bell = request->bell,
                      .can_read = request->input_ended || sb_buffer_size(&request->input) > 0,
                      .credit = request->credit,
+                     .tail = request->tail,
                      .cancelled = request->cancelled};
   pthread_mutex_unlock(&request->session->lock);
   return now;
@@ -109,16 +110,9 @@ const char *sb_request_string(SbRequest *request, size_t *size) {
   return argument->bytes;
 }
 
-static void spend_credit(SbRequest *request, size_t size) {
-  pthread_mutex_lock(&request->session->lock);
-  request->credit -= size;
-  pthread_mutex_unlock(&request->session->lock);
-}
-
-void sb_request_send_piped(SbRequest *request, int pipe, size_t size) {
-  spend_credit(request, size);
-  SbFrame frame = {.type = SB_DATA, .id = request->id, .size = (uint32_t)size};
-  sb_session_send_piped(request->session, frame, pipe);
+void sb_request_skip(SbRequest *request, uint64_t size) {
+  uint64_t amount = htole64(size);
+  send_frame(request, SB_SKIP, (const char *)&amount, sizeof amount);
 }
 
 bool sb_request_send(SbRequest *request, const void *bytes, size_t size) {
@@ -127,7 +121,9 @@ bool sb_request_send(SbRequest *request, const void *bytes, size_t size) {
     while (sb_request_ok(request) && sb_request_readiness(request).credit < piece)
       await_bell(request);
     if (!sb_request_ok(request)) break;
-    spend_credit(request, piece);
+    pthread_mutex_lock(&request->session->lock);
+    request->credit -= piece;
+    pthread_mutex_unlock(&request->session->lock);
     send_frame(request, SB_DATA, (const char *)bytes + done, piece);
   }
   return sb_request_ok(request);

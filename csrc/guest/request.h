@@ -32,8 +32,8 @@ void sb_request_limit_input(SbRequest *request, size_t room);
 /* Output as a stream of bytes. Waits while the host is behind. */
 bool sb_request_send(SbRequest *request, const void *bytes, size_t size);
 
-/* One frame of output from a pipe that holds exactly `size` bytes, for which there is credit. */
-void sb_request_send_piped(SbRequest *request, int pipe, size_t size);
+/* Says, once, that this much output was left out. Only if the host has asked for a tail. */
+void sb_request_skip(SbRequest *request, uint64_t size);
 
 /* Output as records of at most 64 KiB, which no frame splits. In `format`, 'i' takes an int64_t
    and 's' a pointer and a size_t. */
@@ -54,6 +54,7 @@ typedef struct {
   int bell;       /* an eventfd, rung when the rest may have changed; read it, then look again */
   bool can_read;  /* sb_request_read would not wait */
   size_t credit;  /* what sb_request_send takes without waiting */
+  size_t tail;    /* unless 0, the host needs only this much of the end of the output */
   bool cancelled; /* the host asked for an early end */
 } SbReadiness;
 

@@ -3,7 +3,6 @@
 #include "guest/session.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -43,17 +42,6 @@ void sb_session_send(SbSession *session, SbFrame frame) {
   pthread_mutex_unlock(&session->writing);
 }
 
-void sb_session_send_piped(SbSession *session, SbFrame frame, int pipe) {
-  char header[SB_FRAME_HEADER];
-  sb_frame_header(header, &frame);
-  pthread_mutex_lock(&session->writing);
-  ssize_t moved = sb_write_all(session->output, header, sizeof header);
-  for (size_t left = frame.size; left > 0 && moved > 0; left -= (size_t)moved)
-    moved = splice(pipe, NULL, session->output, NULL, left, 0);
-  if (moved <= 0) hang_up(session);
-  pthread_mutex_unlock(&session->writing);
-}
-
 static bool next_frame(SbSession *session, SbFrame *frame) {
   SbFrameStatus status;
   while ((status = sb_frame_take(&session->received, frame)) == SB_FRAME_PARTIAL) {
@@ -78,6 +66,7 @@ static void deliver(SbSession *session, const SbFrame *frame) {
     if (frame->type == SB_END) request->input_ended = true;
     if (frame->type == SB_CANCEL) request->cancelled = true;
     if (frame->type == SB_CREDIT && frame->size == 4) request->credit += sb_get_u32(frame->payload);
+    if (frame->type == SB_SKIP && frame->size == 4) request->tail = sb_get_u32(frame->payload);
     eventfd_write(request->bell, 1);
   }
   pthread_mutex_unlock(&session->lock);

@@ -35,7 +35,7 @@ struct SbRequest {
   SbRequest *next;
   SbBuffer input;
   bool input_ended;
-  size_t credit;
+  size_t credit, tail;
   atomic_bool cancelled, failed;
 
   /* The operation's own. */
@@ -59,7 +59,5 @@ bool sb_session_start(SbSessionOptions options);
 int sb_start_thread(void *(*main)(void *), void *argument);
 
 void sb_session_send(SbSession *session, SbFrame frame);
-/* The same, with the payload taken from a pipe. */
-void sb_session_send_piped(SbSession *session, SbFrame frame, int pipe);
 
 #endif

@@ -42,6 +42,7 @@ function measure.report(name, figures, target, met)
   print(("%-24s %-62s %-14s %s"):format(name, figures, target, met and "met" or "MISSED"))
 end
 
+-- Without a limit the line is only for information.
 function measure.report_ratio(name, ours, baseline_name, baseline, limit)
   local figures = ("%.2f ms, %s %.2f ms: %.2fx"):format(
     ours * 1e3,
@@ -49,6 +50,7 @@ function measure.report_ratio(name, ours, baseline_name, baseline, limit)
     baseline * 1e3,
     ours / baseline
   )
+  if not limit then return print(("%-24s %s"):format(name, figures)) end
   measure.report(name, figures, ("<= %gx"):format(limit), ours <= baseline * limit)
 end
 

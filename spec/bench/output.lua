@@ -13,15 +13,24 @@ end
 local box = assert(sandbox.open())
 assert(box:execute("true"))
 local before = megabytes("VmRSS")
-local ours, bare = measure.race(7, function()
-  return measure.time(function() assert(box:execute(COMMAND).total_bytes == SIZE) end)
-end, function()
+local function pipe()
   return measure.time(
     function() assert(measure.spawn({ "/bin/bash", "-c", COMMAND }, true) == SIZE) end
   )
-end)
-local growth = megabytes("VmHWM") - before
+end
+
+local function race(given)
+  return measure.race(7, function()
+    return measure.time(function() assert(box:execute(COMMAND, given).total_bytes == SIZE) end)
+  end, pipe)
+end
+
+local ours, bare = race()
 measure.report_ratio("1 GB of output", ours, "a pipe", bare, 1.3)
+-- With a callback every byte crosses to the host and becomes a Lua string.
+ours, bare = race { on_output = function() end }
+measure.report_ratio("  all to on_output", ours, "a pipe", bare)
+local growth = megabytes("VmHWM") - before
 measure.report(
   "  host memory",
   ("peak up %.1f MB from %.1f MB"):format(growth, before),

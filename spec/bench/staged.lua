@@ -28,7 +28,9 @@ local function timed(box, name)
   return function()
     assert(box:execute(CHANGE))
     local made
-    local seconds = measure.time(function() made = assert(box[name](box, start)) end)
+    local seconds = measure.time(
+      function() made = assert(box[name](box, name == "rollback" and start or nil)) end
+    )
     if name == "fork" then made:close() end
     assert(box:rollback(start))
     return seconds

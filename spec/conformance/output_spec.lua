@@ -61,6 +61,26 @@ conformance(describe, "a command's output", function(open, supports)
     assert.equal(16 << 20, saved_size(result.output_path))
   end)
 
+  it("has the right end and count far past what is saved, also after a timeout", function()
+    local flood = "head -c 17000000 /dev/zero; seq 1000000"
+    local lines = {}
+    for i = 1, 1000000 do
+      lines[i] = i .. "\n"
+    end
+    local all = table.concat(lines)
+    for _, limit in ipairs { 1, 101, 65536, 1000001, 3000000 } do
+      local result = assert(box:execute(flood, { max_output = limit }))
+      local omitted, tail = result.output:match("%[%.%.%. (%d+) bytes omitted %.%.%.%]\n(.*)$")
+      assert.equal(17000000 + #all, result.total_bytes)
+      assert.equal(result.total_bytes - limit, tonumber(omitted))
+      assert.is_true(tail == all:sub(-((limit + 1) // 2)))
+    end
+    local late = assert(box:execute("yes", { timeout = 1, max_output = 8 }))
+    assert.is_true(late.timed_out)
+    assert.matches("%]\n[y\n]+$", late.output)
+    assert.equal(late.total_bytes - 8, tonumber(late.output:match("%d+")))
+  end)
+
   it("drops the oldest saved output past 128 MiB", function()
     local paths = {}
     for i = 1, 9 do

@@ -34,6 +34,7 @@ describe("a guest", function()
     ["empty output"] = frame(protocol.DATA, 1),
     ["output past its window"] = full:rep(protocol.WINDOW // protocol.FRAME_MAX + 1),
     ["credit that is not due"] = frame(protocol.CREDIT, 1, string.pack("<I4", 1 << 31)),
+    ["a gap that it was not allowed"] = frame(protocol.SKIP, 1, string.pack("<i8", 5)),
     ["a short outcome"] = frame(protocol.END, 1, "\9\0\0\0"),
     ["an error with no message"] = frame(protocol.END, 1, string.pack("<s4", "io_error")),
   } do

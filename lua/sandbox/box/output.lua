@@ -67,8 +67,10 @@ end
 
 ---The window, once writing to it is all that is left to do with a chunk.
 ---@return sandbox.core.Window?
+---@return integer tail How much of the stream's end it needs from now on.
 function Output:bare_window()
-  return self.room == 0 and not self.filter and not self.on_output and self.window or nil
+  local bare = self.room == 0 and not self.filter and not self.on_output
+  return bare and self.window:total() > self.limit and self.window or nil, self.limit // 2 + 1
 end
 
 ---Ends the stream, and gives what is kept of it.

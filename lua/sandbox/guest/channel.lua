@@ -101,6 +101,7 @@ function Channel:dispatch(kind, id, size, payload)
   if kind == protocol.DATA then return not request or request:on_data(size, payload) end
   if kind == protocol.END then return not request or request:on_end(payload) end
   if kind == protocol.CREDIT then return not request or request:on_credit(payload) end
+  if kind == protocol.SKIP then return not request or request:on_skip(payload) end
   return kind == protocol.PING
 end
 

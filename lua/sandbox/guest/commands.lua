@@ -102,8 +102,8 @@ function commands.execute(guest, job, output)
       wind_down(request, written and output)
       return nil, refusal or errors.cancelled()
     end
-    local window = output:bare_window()
-    if window then request:divert(window) end
+    local window, tail = output:bare_window()
+    if window then request:divert(window, tail) end
   end
   if feeder and feeder.fault then error(feeder.fault[1], 0) end
   local reply, err = request:reply("<i8i8i8")

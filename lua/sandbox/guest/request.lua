@@ -6,6 +6,7 @@ local scheduler = require "sandbox.runtime.scheduler"
 
 local protocol, now = core.protocol, core.now
 
+local MAX_TAIL, MAX_SKIPPED = 1 << 20, 1 << 60
 local TICK = 1
 local SILENCE_LIMIT = 10 -- seconds in which the guest does not even answer a ping
 local IDLE_LIMIT = 120 -- seconds in which an operation with no deadline makes no progress
@@ -26,6 +27,7 @@ local OVERDUE_LIMIT = 10 -- seconds past an operation's deadline
 ---@field private credit integer What the host may still send.
 ---@field private next_kind integer
 ---@field private input_ends? boolean
+---@field private may_skip? boolean
 ---@field private ended? boolean
 ---@field private result? string
 ---@field private failure? sandbox.Error
@@ -103,6 +105,16 @@ function Request:on_credit(payload)
   if self.credit > protocol.WINDOW then return false end
   self:pump()
   scheduler.notify(self.signal)
+  return true
+end
+
+---@param payload string
+---@return boolean valid
+function Request:on_skip(payload)
+  local size = #payload == 8 and string.unpack("<i8", payload) or -1
+  if not self.may_skip or size < 0 or size > MAX_SKIPPED then return false end
+  self.may_skip = false
+  self.channel.windows[self.id]:skip(size)
   return true
 end
 
@@ -219,9 +231,13 @@ function Request:read()
 end
 
 ---Sends all further output straight to the window, unless some is already waiting to be read.
+---The guest then need not send what the window would drop.
 ---@param window sandbox.core.Window
-function Request:divert(window)
-  if self.first > self.last and not self.ended then self.channel.windows[self.id] = window end
+---@param tail integer At least what the window keeps of the end.
+function Request:divert(window, tail)
+  if self.first <= self.last or self.ended then return end
+  self.channel.windows[self.id], self.may_skip = window, tail <= MAX_TAIL
+  if self.may_skip then self.channel:send(protocol.SKIP, self.id, string.pack("<I4", tail)) end
 end
 
 local function deliver(visit, valid, ...)

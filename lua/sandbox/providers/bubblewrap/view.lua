@@ -281,6 +281,22 @@ function view.plan(box)
   return places
 end
 
+---The places less the system's, which nothing asks about once the sandbox runs. The host's
+---collector walks whatever an open sandbox keeps.
+---@param places sandbox.Place[] Parents first.
+---@return sandbox.Place[]
+function view.without_system(places)
+  local sources, kept = {}, {}
+  for _, place in ipairs(system.places) do
+    sources[place.target] = place.source
+  end
+  for _, place in ipairs(places) do
+    local plain = place.kind == "read" and sources[place.target] == place.source
+    if not plain or showing(kept, place.target) then table.insert(kept, place) end
+  end
+  return kept
+end
+
 ---Whether a sandbox with these places could change what the host finds at a path.
 ---@param places sandbox.Place[]
 ---@param host_path string
