@@ -49,8 +49,8 @@ static void take_tail(SbOutput *output) {
 void sb_output_pump(SbOutput *output, SbReadiness now) {
   if (now.tail > 0 && !output->ring) {
     output->ring_size = now.tail > MIN_RING ? now.tail : MIN_RING;
-    output->null = open("/dev/null", O_WRONLY | O_CLOEXEC);
     output->ring = malloc(output->ring_size); /* without one, all is sent as before */
+    if (output->ring) output->null = open("/dev/null", O_WRONLY | O_CLOEXEC);
   }
   bool was_flood = output->taken >= FLOOD;
   if (output->ring)
