@@ -224,7 +224,8 @@ function workloads.staged(dir)
     assert(box:checkpoint())
     assert(box:write_file("b", text))
     expect(2, #assert(box:apply()).changes)
-    expect(true, read(project .. "/a") == text)
+    local applied = assert(read(project .. "/a"), errors.new("io_error", "no descriptor for it"))
+    expect(true, applied == text)
   end
   local function intact()
     assert(box:diff()) -- settles an apply that was interrupted

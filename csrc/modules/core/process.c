@@ -1,13 +1,17 @@
 /* Starts helper programs. posix_spawn and a pidfd, because a fork stalls a large host, and libuv's
    own spawn takes over SIGCHLD. */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdint.h>
+#include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "common/binding/worker.h"
@@ -145,10 +149,51 @@ static int process_reap(lua_State *L) { /* (pidfd) -> whether the process has en
   return 1;
 }
 
-static int process_thaw(lua_State *L) { /* (pidfd) */
-  const SbDescriptor *process = sb_check_descriptor(L, 1);
-  /* It leads a group, and may be waiting for a child. While it exists, that number is its own. */
-  if (thaw(process->fd) && process->pid > 1) kill(-process->pid, SIGCONT);
+/* Each helper starts a session and a group, whose number stays reserved while they have a member.
+   The descriptor is its pidfd, or a connection to a socket that it has made. */
+static pid_t check_session(lua_State *L) {
+  const SbDescriptor *helper = sb_check_descriptor(L, 1);
+  struct ucred peer = {.pid = helper->pid};
+  if (!peer.pid) getsockopt(helper->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+  return helper->fd >= 0 && peer.pid > 1 && peer.pid != getpid() ? peer.pid : 0;
+}
+
+static pid_t next_member(DIR *all, pid_t session) {
+  for (const struct dirent *entry; session && all && (entry = readdir(all));) {
+    pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+    if (pid > 1 && getsid(pid) == session) return pid;
+  }
+  if (all) closedir(all);
+  return 0;
+}
+
+static int process_thaw(lua_State *L) { /* (helper) */
+  pid_t group = check_session(L);
+  if (group) kill(-group, SIGCONT);
+  return 0;
+}
+
+static int process_cpu_time(lua_State *L) { /* (helper) -> nanoseconds | nothing */
+  pid_t session = check_session(L);
+  DIR *all = opendir("/proc");
+  if (!all) return 0;
+  lua_Integer total = 0;
+  for (pid_t pid; (pid = next_member(all, session));) {
+    clockid_t clock;
+    struct timespec used;
+    if (clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0)
+      total += (lua_Integer)used.tv_sec * 1000000000 + used.tv_nsec;
+  }
+  lua_pushinteger(L, total);
+  return 1;
+}
+
+static int process_kill(lua_State *L) { /* (helper) */
+  pid_t session = check_session(L);
+  if (session) kill(-session, SIGKILL);
+  DIR *all = opendir("/proc");
+  for (pid_t pid; (pid = next_member(all, session));)
+    kill(pid, SIGKILL);
   return 0;
 }
 
@@ -175,6 +220,8 @@ void sb_process_register(lua_State *L) {
   static const luaL_Reg functions[] = {{"spawn", process_spawn},
                                        {"reap", process_reap},
                                        {"thaw", process_thaw},
+                                       {"cpu_time", process_cpu_time},
+                                       {"kill", process_kill},
                                        {"environment", process_environment},
                                        {"abandon", process_abandon},
                                        {"seccomp_program", seccomp_program},

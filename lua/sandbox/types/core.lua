@@ -166,9 +166,18 @@ function core.spawn(arguments, descriptors, variables) end
 ---@return boolean ended
 function core.reap(process) end
 
----Continues a process that a signal has stopped.
----@param process sandbox.core.Descriptor
-function core.thaw(process) end
+---Continues a process that a signal has stopped, and its children.
+---@param helper sandbox.core.Descriptor From `spawn`, or a connection to such a one's socket.
+function core.thaw(helper) end
+
+---What it and its living children have used.
+---@param helper sandbox.core.Descriptor As for `thaw`.
+---@return integer? nanoseconds Nil if /proc cannot be read.
+function core.cpu_time(helper) end
+
+---Kills it and its children.
+---@param helper sandbox.core.Descriptor As for `thaw`.
+function core.kill(helper) end
 
 ---Blocks until the process ends or the deadline comes, and closes its descriptor. One that still
 ---runs when that is closed, in any way, is left to a thread to reap.

@@ -34,19 +34,19 @@ local tables = require "sandbox.base.tables"
 ---@field package process sandbox.core.Descriptor
 ---@field package complaints sandbox.core.Descriptor
 ---@field package turn sandbox.Mutex
+---@field package name string
+---@field package is_lost boolean A request to it has had no reply.
 local Helper = { script = programs.root .. "/sandbox/helpers/stage/main.lua" }
 Helper.__index = Helper
 
 local HEADER, PIECE = "<c1I4", 4096
 
 ---@return table? reply Nil if the helper ends without one.
-local function receive(process, socket, confirm)
+local function receive(socket, await, confirm)
   local reader = Reader.new(function()
     scheduler.breathe()
     local bytes = socket:read()
-    if bytes == "" and process then child.await(process, socket) end
-    if bytes == "" and not process then scheduler.readable(socket) end
-    return bytes
+    return (bytes ~= "" or await(scheduler.readable, socket)) and bytes or nil
   end)
   local lists, text = {}, {}
   while true do
@@ -78,12 +78,24 @@ local function outcome(name, reply, complaints)
   return nil, err
 end
 
+local function stuck(name)
+  local message = "%s has not run for %d s, and was ended; is a file system or a process frozen?"
+  local err = errors.new("timeout", message, name, child.STUCK_SECONDS)
+  err.interrupted = true
+  return nil, err
+end
+
+local function new(name)
+  local fields = { name = name, result = Future.new(), turn = Mutex.new(), is_lost = false }
+  return setmetatable(fields, Helper)
+end
+
 ---@return sandbox.Helper?, sandbox.Error?
 local function spawn(name, request, given)
   local line = tables.append({}, given.wrapper or {})
   line[#line + 1] = core.directory .. "/" .. name
   tables.append(line, given.arguments or { Helper.script, programs.root })
-  local helper = setmetatable({ result = Future.new(), turn = Mutex.new() }, Helper)
+  local helper = new(name)
   local input <close>, unmade = core.memory_file(codec.encode(request))
   if not input then return nil, unmade end
   local socket, output = core.socketpair()
@@ -120,7 +132,8 @@ function Helper.start(request, given)
     helper.result:resolve(...)
   end
   scheduler.start(function()
-    local reply = receive(process, socket, given.confirm)
+    -- Only `wait` can tell that it is stuck, since one may idle until it is hung up on.
+    local reply = receive(socket, function(wait) return wait(socket) end, given.confirm)
     child.reap(process)
     scheduler.close(socket)
     finish(outcome(name, reply, complaints))
@@ -155,7 +168,9 @@ end
 ---@param socket sandbox.core.Descriptor
 ---@return sandbox.Helper
 function Helper.join(socket)
-  return setmetatable({ socket = socket, result = Future.new(), turn = Mutex.new() }, Helper)
+  local helper = new("sandbox-stage")
+  helper.socket = socket
+  return helper
 end
 
 ---Lets go of one that was joined, after any request that is under way. Never yields.
@@ -168,13 +183,13 @@ function Helper:close()
   scheduler.start(close, close)
 end
 
-local function send(socket, bytes)
+local function send(socket, await, bytes)
   for at = 1, #bytes, PIECE do -- a socket takes a small piece whole or not at all
     while not socket:send(bytes:sub(at, at + PIECE - 1)) do
-      if not socket:read() then return end
-      scheduler.writable(socket, 1)
+      if not (socket:read() and await(scheduler.writable, socket)) then return false end
     end
   end
+  return true
 end
 
 local function agree() return true end
@@ -186,25 +201,50 @@ local function agree() return true end
 function Helper:ask(request)
   local _ <close>, cancelled = self.turn:take()
   if cancelled then return nil, cancelled end
-  if self.result:done() then return outcome("sandbox-stage") end
+  local socket, is_alive = self.socket, true
+  -- Closed, not shut down: the helper may be writing a reply that nobody will read.
+  local _ <close> = defer(function() return self.is_lost and scheduler.close(socket) end)
+  if self.is_lost or self.result:done() then return outcome(self.name) end
   local _ <close> = scheduler.shield()
-  local reply
-  local _ <close> = defer(function() return reply or self:hang_up() end) -- it is out of step
-  send(self.socket, string.pack("<s4", codec.encode(request)))
-  reply = receive(self.process, self.socket, agree)
-  return outcome("sandbox-stage", reply, self.complaints)
+  local goes_on, bytes = child.vigil(self.process or socket), codec.encode(request)
+  local function await(...)
+    is_alive = goes_on(...)
+    return is_alive
+  end
+  self.is_lost = true -- beforehand, since any call can raise a memory error
+  local reply = send(socket, await, string.pack("<s4", bytes)) and receive(socket, await, agree)
+  self.is_lost = not reply
+  if not is_alive then return stuck(self.name) end
+  return outcome(self.name, reply, self.complaints)
 end
+
+---Whether a request was cut short, as by a memory error, so that it can take no other.
+---@return boolean
+function Helper:is_broken() return self.is_lost and not self.turn.held end
 
 ---Tells the helper that the host has let go, as the host's death would. Safe in a finalizer.
 function Helper:hang_up() self.socket:shutdown() end
 
----Waits for the reply. After a timeout or a cancellation, the helper is asked to stop.
----@param timeout? number
+---Waits for its `result`. After a timeout or a cancellation, the helper is asked to stop.
+---@param timeout? number Until then it may also sleep, as it does on a slow server.
 ---@return table?, sandbox.Error?
 function Helper:wait(timeout)
-  local reply, err = self.result:wait(timeout)
-  if not self.result:done() then self.socket:send("\n") end
-  return reply, err
+  local deadline, goes_on, err = core.now() + (timeout or math.huge), child.vigil(self.process), nil
+  local function wait(result, seconds)
+    err = select(2, result:wait(math.max(0, math.min(seconds, deadline - core.now()))))
+    return result:done() and "ready" or assert(err).code
+  end
+  while not self.result:done() do
+    if err and (err.code == "cancelled" or core.now() >= deadline) then
+      self.socket:send("\n")
+      return nil, err
+    elseif timeout then
+      child.await(self.process, wait, self.result)
+    elseif not goes_on(wait, self.result) then
+      self.result:resolve(stuck(self.name))
+    end
+  end
+  return self.result:wait()
 end
 
 ---Starts a helper and gives its reply. It has ended by then, also after a timeout or cancellation.
@@ -216,7 +256,7 @@ function Helper.run(request, given)
   if not helper then return nil, unstarted end
   local reply, err = helper:wait(given and given.timeout)
   local _ <close> = scheduler.shield()
-  helper.result:wait()
+  helper:wait()
   return reply, err
 end
 

@@ -258,7 +258,7 @@ function History:let_go()
   local _ <close> = self.turn:take()
   if not self.helper then return end
   if not self.helper.result:done() then self.helper:hang_up() end
-  self.helper.result:wait()
+  self.helper:wait()
   self.helper = nil
 end
 

@@ -111,14 +111,14 @@ end
 
 ---@package
 function Keeper:reap()
-  while not core.reap(self.process) do
-    if self.stopping or self.dismissed then
-      child.await(self.process, self.process)
+  while not (self.dismissed or core.reap(self.process)) do
+    if self.stopping then
+      child.await(self.process, scheduler.readable, self.process)
     else
       scheduler.readable(self.process)
     end
   end
-  scheduler.close(self.process)
+  child.reap(self.process)
   scheduler.close(self.orders)
   living[self] = nil
   self.gone:resolve(true)

@@ -8,6 +8,7 @@ local programs = require "sandbox.helpers.mounts.programs"
 local stage = require "sandbox.stage"
 
 local MAX_LISTED, MAX_NAMED, MAX_KEY = 100, 5, 1024
+local LOCK_PAUSE_SECONDS = 0.05
 local READABLE = tonumber("600", 8)
 
 ---@class sandbox.mounts.Sync
@@ -207,7 +208,10 @@ local function take(top, path)
   if not stage.stat(top, path:sub(2)) then return nil end
   local locked, root = pcall(function()
     local opened = stage.open(path)
-    stage.lock(opened, "lock")
+    local lock = stage.file(opened, "lock")
+    while not stage.flock(lock, "alone_or_fail") do
+      stage.await({}, LOCK_PAUSE_SECONDS) -- to sleep through a long upload would count as stuck
+    end
     return opened
   end)
   if not stage.stat(top, path:sub(2)) then return nil end

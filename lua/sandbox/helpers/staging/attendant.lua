@@ -52,7 +52,7 @@ local function serve(store, door)
     elseif ready then
       stage.turn_to(ready)
       local request = exchange.next_request()
-      if request then
+      if request and not stage.is_alone() then -- a host that has hung up may have gone on
         exchange.reply(files.attempt(function()
           local ok, reply = store:attempt(perform, store, hosts, ready, request)
           return not ok and error(reply, 0) or reply
@@ -75,7 +75,7 @@ function attendant.start(request)
   local store = Store.open(request)
   store.view, store.guest = stage.find_view(request.keeper, request.cwd)
   store.hears_writes = hears_writes()
-  stage.remove(store.root, DOOR)
+  stage.remove(store.root, DOOR) -- each leaves it, so that it can be reached until it has ended
   local door = stage.listen(store.root, DOOR)
   if request.detaches and not stage.detach() then return end
   if not request.detaches then exchange.reply {} end
@@ -83,7 +83,6 @@ function attendant.start(request)
   store:reserve()
   pcall(serve, store, door)
   local is_last = has_ended(store)
-  pcall(stage.remove, store.root, DOOR)
   stage.leave(store.view)
   store.view = nil
   -- An unnamed sandbox's files are being removed by now, and nothing here makes a new one.

@@ -166,7 +166,7 @@ function Mounts:finish()
   local attendant = self.attendant
   self.attendant = nil
   if not attendant then return self:sync() end
-  return copies.outcome(attendant.orders, attendant.helper.result:wait())
+  return copies.outcome(attendant.orders, attendant.helper:wait())
 end
 
 ---Has the last sync begin. Safe in a finalizer.
@@ -185,7 +185,7 @@ function Mounts:release(gone)
   if not attendant then return gone end
   return cleanup.start(function()
     gone:wait()
-    return select(2, copies.outcome(attendant.orders, attendant.helper.result:wait()))
+    return select(2, copies.outcome(attendant.orders, attendant.helper:wait()))
   end)
 end
 

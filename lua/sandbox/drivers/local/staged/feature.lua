@@ -57,9 +57,7 @@ feature.connected = mount.hang_up
 
 -- The attendant takes its last notes, so that the directory of a stopped sandbox is at rest.
 function feature.stopped(box)
-  if not (box.attendant and box.channel.failure) then return end
-  box.attendant:ask { operation = "finish" } -- which gets no answer, but ends as that does
-  mount.hang_up(box)
+  if box.channel.failure then mount.see_off(box) end
 end
 
 function feature.closed(box, gone)

@@ -49,8 +49,25 @@ local function describe(request, driver, places, rules)
   return request
 end
 
+---@param driver sandbox.LocalDriver
+function mount.hang_up(driver)
+  if driver.attendant then driver.attendant:close() end
+  driver.attendant = nil
+end
+
+local function connect(driver) return core.connect(driver.directory .. "/staged", "attendant") end
+
+---Waits for the attendant of a sandbox that has stopped to take its last notes and end.
+---@param driver sandbox.LocalDriver
+function mount.see_off(driver)
+  mount.hang_up(driver)
+  local socket <close> = connect(driver)
+  if socket then Helper.join(socket):ask { operation = "finish" } end -- which gets no answer
+end
+
 local function run_alone(driver, request)
   local _ <close> = scheduler.shield()
+  mount.see_off(driver) -- it has the lock, and would keep that if it were frozen
   local given = { confirm = function() return not driver.failure end }
   request.module = OPERATIONS
   local reply, err = Helper.run(request, given)
@@ -59,12 +76,6 @@ local function run_alone(driver, request)
   if not bwrap then return reply, err end
   given.wrapper = { bwrap, table.unpack(OVERRIDING_MODES) }
   return Helper.run(request, given)
-end
-
----@param driver sandbox.LocalDriver
-function mount.hang_up(driver)
-  if driver.attendant then driver.attendant:close() end
-  driver.attendant = nil
 end
 
 -- A named sandbox's outlives this process. Any other stays our child, and so is reaped.
@@ -83,12 +94,11 @@ end
 ---@return sandbox.Error?
 local function reach(driver)
   if driver.attendant then return nil end
-  local directory = driver.directory .. "/staged"
-  local socket = core.connect(directory, "attendant")
+  local socket = connect(driver)
   if not socket then
     local err = start_attendant(driver)
     if err then return err end
-    socket, err = core.connect(directory, "attendant")
+    socket, err = connect(driver)
     if err then err.interrupted = true end -- it has died already
     if not socket then return err end
   end
@@ -100,10 +110,11 @@ end
 ---@param request table
 ---@return table?, sandbox.Error?
 function mount.ask(driver, request)
-  local function connect() return nil, driver.channel.failure or reach(driver) end
+  local function attend() return nil, driver.channel.failure or reach(driver) end
   for tries = 1, TRIES do
     local err ---@type sandbox.Error?
-    if not driver.attendant then err = select(2, driver:exclusively(connect)) end
+    if driver.attendant and driver.attendant:is_broken() then mount.hang_up(driver) end
+    if not driver.attendant then err = select(2, driver:exclusively(attend)) end
     local attendant, places, reply = driver.attendant, driver.places, nil
     if attendant then
       if driver.attended ~= places then add_rules(request, driver, places, driver.rules) end
@@ -113,9 +124,8 @@ function mount.ask(driver, request)
     if not (err and err.interrupted) then return reply, err end
     if driver.attendant == attendant then mount.hang_up(driver) end
     driver.channel:check()
-    if driver.channel.failure or tries == TRIES or request.operation == "apply" then
-      return nil, driver.channel.failure or err
-    end
+    local is_final = tries == TRIES or request.operation == "apply" or err.code == "timeout"
+    if driver.channel.failure or is_final then return nil, driver.channel.failure or err end
   end
 end
 
@@ -160,7 +170,6 @@ end
 ---@param plan sandbox.Plan
 ---@return sandbox.Error?
 function mount.prepare(driver, plan)
-  mount.hang_up(driver)
   driver.places = plan
   local request = describe({ operation = "mount", creates = true }, driver, plan, plan.rules)
   local made, err = run_alone(driver, request)

@@ -1,0 +1,160 @@
+-- A helper that stops answering. The waits for it are cut short, so that no limit is waited out.
+local Helper = require "sandbox.drivers.local.helper"
+local census = require "spec.faults.census"
+local child = require "sandbox.base.runtime.child"
+local core = require "sandbox.core"
+local host = require "spec.support.host"
+local sandbox = require "sandbox"
+local support = require "spec.staged.support"
+
+local it_staged = support.needing_overlays(it, pending)
+
+local function signal(name, pid) assert.equal("", (host.run("kill -%s %s", name, pid))) end
+
+local function state_of(pid)
+  return (host.read(("/proc/%d/stat"):format(pid)) or ""):match(".*%) (%u)") or "Z"
+end
+
+local function await(condition)
+  local deadline = os.time() + 60
+  while not condition() do
+    assert(os.time() < deadline, "it never came about")
+    sandbox.sleep(0.001)
+  end
+end
+
+-- Gives what `work` returns. Meanwhile, the library's waits run out whenever `is_due()`.
+local function hurry(is_due, work, ...)
+  local await_helper = child.await
+  local _ <close> = setmetatable({}, { __close = function() child.await = await_helper end })
+  function child.await(helper, wait, subject)
+    return await_helper(helper, function()
+      local outcome
+      repeat
+        outcome = wait(subject, 0.001)
+      until outcome ~= "timeout" or is_due()
+      return outcome
+    end, subject)
+  end
+  local task = sandbox.spawn(work, ...)
+  await(function() return task:done() end)
+  return task:wait()
+end
+
+-- The sandbox-stage that has a file of this state directory open.
+local function helper_in(state)
+  local found = host.run("find /proc/[0-9]*/fd -lname %s 2>/dev/null", state .. "/*")
+  for pid in found:gmatch("/proc/(%d+)") do
+    if census.name(pid) == "sandbox-stage" then return tonumber(pid) end
+  end
+  error("there is no helper")
+end
+
+local function while_frozen(scene, work, ...)
+  local pid = helper_in(scene.options.state_dir)
+  signal("STOP", pid)
+  await(function() return state_of(pid) == "T" end)
+  return hurry(function() return state_of(pid) == "T" end, work, ...)
+end
+
+describe("a helper that a signal has stopped is continued", function()
+  for _, name in ipairs { false, "kept" } do
+    local kind = name and "a named sandbox" or "an unnamed sandbox"
+    it_staged("for a command, a stop and a restart of " .. kind, function()
+      local scene <close> = support.scene({}, { name = name or nil })
+      local box = scene.box
+      support.sh(box, "echo one >a")
+      while_frozen(scene, support.sh, box, "echo two >b")
+      assert(while_frozen(scene, box.stop, box))
+      assert(box:start())
+      support.sh(box, "echo three >c")
+      assert(while_frozen(scene, function()
+        box.driver.channel:close(require("sandbox.errors").stopped()) -- as if its guest had died
+        return box:start()
+      end))
+      assert.equal("added a, added b, added c", support.changes(box))
+    end)
+  end
+
+  it("for a checkpoint, and when the history is let go", function()
+    local scene <close> = support.scene({ a = "one" }, function(made) made.options.writes = nil end)
+    local box = scene.box
+    local first = assert(box:checkpoint())
+    assert(box:write_file("a", "two"))
+    assert(while_frozen(scene, box.rollback, box, first))
+    assert.equal("one", scene.read("a"))
+    local history = box.driver:history()
+    while_frozen(scene, history.let_go, history)
+  end)
+end)
+
+describe("a helper that does not run at all is ended", function()
+  it_staged("and the staged work is all there for the next", function()
+    local scene <close> = support.scene { a = "old" }
+    local box = scene.box
+    assert(box:write_file("a", "new"))
+    local pid = helper_in(scene.options.state_dir)
+    local lock <close> = assert(core.try_lock(scene.options.state_dir .. "/apply.lock"))
+    local _, err = hurry(function()
+      if state_of(pid) == "Z" then lock:close() end
+      return state_of(pid) == "S"
+    end, box.apply, box)
+    assert.equal("timeout", err.code)
+    assert.matches("sandbox-stage has not run for 300 s", err.message, 1, true)
+    assert.equal("old", scene.read("a"))
+    assert.equal(1, #assert(box:apply()).changes)
+    assert.equal("new", scene.read("a"))
+  end)
+
+  it("along with its children", function()
+    local dir <close> = host.directory()
+    local wrapper = { "/bin/sh", "-c", 'sleep 600 & echo $! >"$0"; wait', dir / "pid" }
+    local function pid() return tonumber(host.read(dir / "pid") or "") end
+    local _, err = hurry(pid, Helper.run, {}, { program = "sandbox-archive", wrapper = wrapper })
+    assert.equal("timeout", err.code)
+    await(function() return state_of(pid()) == "Z" end)
+  end)
+end)
+
+describe("a silent helper is left to work", function()
+  local function outlasts_the_limit(script, timeout, has_run)
+    local dir <close> = host.directory { log = "" }
+    local wrapper = { "/bin/sh", "-c", script .. '; exec "$@"', dir.path }
+    local request = { module = "sandbox.helpers.staging.operations", operation = "recover" }
+    request.state = dir.path
+    local waits, size = 0, 0
+    assert(host.run("mkfifo %s", dir / "pipe"))
+    local reply, err = hurry(function()
+      local before = size
+      size = core.stat(dir / "log").size
+      if waits == 80 or not has_run(before, size) then return false end
+      waits = waits + 1
+      if waits == 80 then host.run("touch %s; echo >%s", dir / "done", dir / "pipe") end
+      return true
+    end, Helper.run, request, { wrapper = wrapper, timeout = timeout })
+    assert.same({ { text = "" }, nil, 80 }, { reply, err, waits })
+  end
+
+  it("for as long as a child of its runs", function()
+    local script = '(until [ -e "$0/done" ]; do echo >>"$0/log"; done); read _ <"$0/pipe"'
+    outlasts_the_limit(script, nil, function(before, size) return size > before + 1 end)
+  end)
+
+  it("until the timeout that it was given, even if it sleeps", function()
+    outlasts_the_limit('read _ <"$0/pipe"', 600, function() return true end)
+  end)
+end)
+
+describe("a host that runs out of memory while it talks to the attendant", function()
+  it_staged("goes on with a new connection", function()
+    local scene <close> = support.scene()
+    local box, codec = scene.box, require "sandbox.services.codec"
+    assert(box:write_file("a", "kept"))
+    local decode = stub(codec, "decode", function() error("not enough memory", 0) end)
+    local ok = pcall(box.diff, box)
+    decode:revert()
+    assert.is_false(ok)
+    assert.equal(1, #assert(box:apply()).changes)
+    assert.equal("kept", scene.read("a"))
+  end)
+end)
