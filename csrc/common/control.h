@@ -18,7 +18,7 @@
 /* Set if the sandbox has no namespaces, so that the supervisor must see every call. */
 #define SB_CONFINED_VARIABLE "SANDBOX_CONFINED"
 
-enum { SB_MAX_FILTER = 512 };
+enum { SB_MAX_FILTER = 1024 };
 typedef struct {
   unsigned short length;
   struct sock_filter code[SB_MAX_FILTER];

@@ -50,8 +50,9 @@ $(BUILD)/fuzz/archive: $(call fuzzed,archive/unpack archive/whiteout) csrc/progr
 $(BUILD)/fuzz/archive: FUZZER_LIBS = -D_exit=fuzz_exit -larchive
 $(BUILD)/fuzz/framing: $(call fuzzed,duplex/streams duplex/websocket)
 $(BUILD)/fuzz/framing: FUZZER_LIBS = -lwslay
-$(BUILD)/fuzz/supervisor: $(call fuzzed,supervisor/call supervisor/locate supervisor/perform)
-$(BUILD)/fuzz/view: $(call fuzzed,$(addprefix supervisor/,call locate view resolve emulate))
+$(BUILD)/fuzz/supervisor: $(call fuzzed,supervisor/filter supervisor/call supervisor/locate supervisor/perform)
+$(BUILD)/fuzz/view: $(call fuzzed,$(addprefix supervisor/,filter call locate view resolve emulate))
+$(BUILD)/fuzz/filter: $(call fuzzed,supervisor/filter)
 $(BUILD)/fuzz/resolver: $(call fuzzed,supervisor/resolver supervisor/endpoint supervisor/outward)
 $(BUILD)/fuzz/keeper: $(call fuzzed,keeper/cgroup)
 $(BUILD)/fuzz/proxy_message: $(call fuzzed,http1/message) $(LLHTTP_OBJECTS)

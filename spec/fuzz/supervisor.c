@@ -23,10 +23,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
 
 /* Every number that the filter compares with, so that each shape of call is reached. */
 static int choose_number(uint8_t choice) {
-  SbFilter filter = sb_call_filter(SB_READS);
-  assert(filter.length <= SB_MAX_FILTER);
-  for (size_t i = choice % filter.length;; i = (i + 1) % filter.length)
-    if (filter.code[i].code == (BPF_JMP | BPF_JEQ)) return (int)filter.code[i].k;
+  SbRules rules = {0};
+  sb_call_rules(&rules, SB_READS);
+  return rules.list[choice % rules.count].number;
 }
 
 static uint64_t choose_argument(uint8_t choice, char *const *paths) {

@@ -65,9 +65,9 @@ int LLVMFuzzerInitialize(int *argc, char ***argv) {
 }
 
 static int choose_number(uint8_t choice) {
-  SbFilter filter = sb_call_filter(SB_EVERY);
-  for (size_t i = choice % filter.length;; i = (i + 1) % filter.length)
-    if (filter.code[i].code == (BPF_JMP | BPF_JEQ)) return (int)filter.code[i].k;
+  SbRules rules = {0};
+  sb_call_rules(&rules, SB_EVERY);
+  return rules.list[choice % rules.count].number;
 }
 
 static uint64_t choose_argument(uint8_t choice, char *const *paths) {

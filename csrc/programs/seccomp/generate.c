@@ -2,8 +2,11 @@
    sandbox neither compiles a filter nor needs libseccomp. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +33,12 @@ static const char opaque[][20] = {"clone3", "openat2", "io_uring_setup", "io_uri
 
 /* Calls from fchmodat2 (Linux 6.6) on are not judged here, so they too are "no such call". */
 enum { FIRST_UNJUDGED = 452, LAST_UNJUDGED = 511 };
+static const struct sock_filter unjudged[] = {
+    BPF_STMT(BPF_LD | BPF_ABS, offsetof(struct seccomp_data, nr)),
+    BPF_JUMP(BPF_JMP | BPF_JGE, FIRST_UNJUDGED, 0, 2),
+    BPF_JUMP(BPF_JMP | BPF_JGT, LAST_UNJUDGED, 1, 0),
+    BPF_STMT(BPF_RET, SCMP_ACT_ERRNO(ENOSYS)),
+};
 
 /* A setuid file left in the workspace would run as the host's user. */
 static const struct {
@@ -99,12 +108,12 @@ static void print(const char *name, bool is_supervised) {
   FILE *program = tmpfile();
   if (!filter || !program) check(-ENOMEM);
   check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS));
+  /* A tree, because the kernel runs the program for every call's number as it installs it. */
+  check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2));
   for (size_t i = 0; i < SB_COUNT(forbidden); i++)
     refuse(filter, forbidden[i], EPERM, 0, NULL);
   for (size_t i = 0; i < SB_COUNT(opaque); i++)
     refuse(filter, opaque[i], ENOSYS, 0, NULL);
-  for (int number = FIRST_UNJUDGED; number <= LAST_UNJUDGED; number++)
-    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), number, 0));
   /* Every other namespace needs capabilities, which only a new user namespace could give. */
   refuse_if(filter, "clone", EPERM, has_bits(0, CLONE_NEWUSER));
   refuse_if(filter, "unshare", EPERM, has_bits(0, CLONE_NEWUSER));
@@ -115,6 +124,7 @@ static void print(const char *name, bool is_supervised) {
   refuse_rare_sockets(filter, "socket");
   refuse_rare_sockets(filter, "socketpair");
 
+  if (fwrite(unjudged, sizeof unjudged, 1, program) != 1 || fflush(program)) check(-EIO);
   check(seccomp_export_bpf(filter, fileno(program)));
   seccomp_release(filter);
   check(fseek(program, 0, SEEK_SET));

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/audit.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,23 +14,12 @@
 
 #include "common/system.h"
 
-#if defined __x86_64__
-#define ARCHITECTURE AUDIT_ARCH_X86_64
-#elif defined __aarch64__
-#define ARCHITECTURE AUDIT_ARCH_AARCH64
-#elif defined __riscv && __riscv_xlen == 64
-#define ARCHITECTURE AUDIT_ARCH_RISCV64
-#else
-#define ARCHITECTURE 0 /* no call matches, so none is supervised */
-#endif
-
 enum {
   WRITING = O_WRONLY | O_RDWR | O_CREAT,
   NOT_PLAIN = O_CLOEXEC | O_NOCTTY | O_NONBLOCK | O_DIRECTORY | O_NOFOLLOW | O_PATH,
   SMALLEST_PAGE = 4096,
   USUAL_PATH = 256,
 };
-enum { LOAD = BPF_LD | BPF_ABS, EQUALS = BPF_JMP | BPF_JEQ, HAS_ANY = BPF_JMP | BPF_JSET };
 
 /* A letter for each argument: a directory, a path, flags, a mode, a link's text, flags of the
    lookup, a plain value, or a Descriptor in place of a path. Times are t, or u and s in the older
@@ -102,65 +90,36 @@ static const struct Shape {
 #endif
 };
 
-void sb_emit(SbFilter *filter, int code, size_t value, int if_true, int if_false) {
-  if (filter->length == SB_MAX_FILTER) abort();
-  filter->code[filter->length++] =
-      (struct sock_filter){(uint16_t)code, (uint8_t)if_true, (uint8_t)if_false, (uint32_t)value};
-}
-
 static bool is_taken(const struct Shape *shape, SbCalls calls) {
   if (calls == SB_RENAMES) return shape->operation == SB_RENAME;
   return calls == SB_EVERY || shape->operation < SB_STAT;
 }
 
-/* An argument's low half comes first. */
-static void load(SbFilter *filter, const struct Shape *shape, char letter) {
-  size_t index = (size_t)(strchr(shape->arguments, letter) - shape->arguments);
-  sb_emit(filter, LOAD, offsetof(struct seccomp_data, args) + index * sizeof(uint64_t), 0, 0);
+static unsigned index_of(const struct Shape *shape, char letter) {
+  return (unsigned)(strchr(shape->arguments, letter) - shape->arguments);
 }
 
-SbFilter sb_call_filter(SbCalls calls) {
-  SbFilter filter = {0};
-  sb_emit(&filter, LOAD, offsetof(struct seccomp_data, arch), 0, 0);
-  sb_emit(&filter, EQUALS, ARCHITECTURE, 1, 0);
-  sb_emit(&filter, BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
-  sb_emit(&filter, LOAD, offsetof(struct seccomp_data, nr), 0, 0);
+void sb_call_rules(SbRules *rules, SbCalls calls) {
   /* Once ours had closed, a listener of the sandbox's own could let every call through. */
-  sb_emit(&filter, EQUALS, SYS_seccomp, 0, 4);
-  sb_emit(&filter, LOAD, offsetof(struct seccomp_data, args[1]), 0, 0);
-  sb_emit(&filter, HAS_ANY, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0, 1);
-  sb_emit(&filter, BPF_RET, SECCOMP_RET_ERRNO | EPERM, 0, 0);
-  sb_emit(&filter, BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
+  SB_ADD_RULES(rules, {SYS_seccomp, FAIL(EPERM), HAS_ALL(1, SECCOMP_FILTER_FLAG_NEW_LISTENER)});
   for (const struct Shape *shape = shapes; shape < shapes + SB_COUNT(shapes); shape++) {
     if (!is_taken(shape, calls)) continue;
+    int number = shape->number;
     SbOperation operation = shape->operation;
     bool opens = operation == SB_OPEN;
-    bool depends =
-        calls != SB_EVERY && strchr(shape->arguments, 'f') && (opens || operation == SB_ACCESS);
-    bool only_setgid = calls != SB_EVERY && *shape->arguments == 'D';
-    /* This is how libc makes fstat. With a path as well, it gives the metadata of a host file. */
-    bool may_be_fstat =
-        (operation == SB_STAT || operation == SB_STATX) && strchr(shape->arguments, 'k');
-    sb_emit(&filter, EQUALS, (size_t)shape->number, 0,
-            depends                       ? 5
-            : may_be_fstat || only_setgid ? 4
-                                          : 1);
-    if (depends) {
-      load(&filter, shape, 'f');
-      sb_emit(&filter, HAS_ANY, opens ? WRITING : W_OK, 2, 0);
-      sb_emit(&filter, HAS_ANY, NOT_PLAIN, 0, opens && calls == SB_READS);
-    } else if (may_be_fstat) {
-      load(&filter, shape, 'k');
-      sb_emit(&filter, HAS_ANY, AT_EMPTY_PATH, 0, 1);
-    } else if (only_setgid) {
-      load(&filter, shape, 'm');
-      sb_emit(&filter, HAS_ANY, S_ISGID, 1, 0);
+    if (calls != SB_EVERY && strchr(shape->arguments, 'f') && (opens || operation == SB_ACCESS)) {
+      unsigned flags = index_of(shape, 'f');
+      if (opens && calls == SB_READS)
+        SB_ADD_RULES(rules, {number, ASK, HAS_NONE(flags, NOT_PLAIN)});
+      SB_ADD_RULES(rules, {number, ALLOW, HAS_NONE(flags, opens ? WRITING : W_OK)});
+    } else if ((operation == SB_STAT || operation == SB_STATX) && strchr(shape->arguments, 'k')) {
+      /* This is how libc makes fstat. With a path as well, it gives the metadata of a host file. */
+      SB_ADD_RULES(rules, {number, ALLOW, HAS_ALL(index_of(shape, 'k'), AT_EMPTY_PATH)});
+    } else if (calls != SB_EVERY && *shape->arguments == 'D') {
+      SB_ADD_RULES(rules, {number, ALLOW, HAS_NONE(index_of(shape, 'm'), S_ISGID)});
     }
-    if (depends || may_be_fstat || only_setgid) sb_emit(&filter, BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
-    sb_emit(&filter, BPF_RET, SECCOMP_RET_USER_NOTIF, 0, 0);
+    SB_ADD_RULES(rules, {number, ASK, ALWAYS});
   }
-  sb_emit(&filter, BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
-  return filter;
 }
 
 bool sb_is_plain_read(const SbCall *call) {

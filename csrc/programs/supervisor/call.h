@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-#include "common/control.h"
+#include "programs/supervisor/filter.h"
 
 typedef enum {
   SB_READ, /* an open that neither writes nor creates */
@@ -62,8 +62,7 @@ typedef struct {
 
 /* Which calls a filter sends to the listener. Each includes those before it. */
 typedef enum { SB_RENAMES, SB_WRITES, SB_READS, SB_EVERY } SbCalls;
-SbFilter sb_call_filter(SbCalls calls);
-void sb_emit(SbFilter *filter, int code, size_t value, int if_true, int if_false);
+void sb_call_rules(SbRules *rules, SbCalls calls);
 
 /* Reads or writes a caller's memory. False with EFAULT. */
 bool sb_transfer(pid_t caller, uint64_t address, void *bytes, size_t size, bool puts);

@@ -156,19 +156,9 @@ bool sb_confine_obey(void) {
   return true;
 }
 
-#define ASK SECCOMP_RET_USER_NOTIF
-#define ALLOW SECCOMP_RET_ALLOW
-#define FAIL(error) (SECCOMP_RET_ERRNO | (error))
-#define IS(argument, value) argument, UINT32_MAX, value
 #define IOCTL_TYPE(type) 1, 0xFF00, (type) << 8
-#define ALWAYS 0, 0, 0
 
-/* The first rule that fits decides. It fits if the argument, under the mask, has the value. */
-static const struct Rule {
-  int number;
-  uint32_t action;
-  unsigned argument, mask, value;
-} rules[] = {
+static const SbRule confining[] = {
     /* Processes. */
     {SYS_clone, ASK, 0, CLONE_THREAD, 0},
 #ifdef SYS_fork
@@ -241,18 +231,7 @@ static const struct Rule {
     ABSENT(mq_unlink),
 };
 
-void sb_confine_filter(SbFilter *filter) {
-  enum { LOAD = BPF_LD | BPF_ABS, EQUALS = BPF_JMP | BPF_JEQ };
-  sb_inet_filter(filter, network);
-  for (const struct Rule *rule = rules; rule < rules + SB_COUNT(rules); rule++) {
-    sb_emit(filter, EQUALS, (size_t)rule->number, 0, rule->mask ? 5 : 1);
-    if (rule->mask) { /* the kernel takes these arguments as int, and their low half comes first */
-      sb_emit(filter, LOAD, offsetof(struct seccomp_data, args) + rule->argument * sizeof(__u64), 0,
-              0);
-      sb_emit(filter, BPF_ALU | BPF_AND, rule->mask, 0, 0);
-      sb_emit(filter, EQUALS, rule->value, 0, 1);
-    }
-    sb_emit(filter, BPF_RET, rule->action, 0, 0);
-    if (rule->mask) sb_emit(filter, LOAD, offsetof(struct seccomp_data, nr), 0, 0);
-  }
+void sb_confine_rules(SbRules *rules) {
+  sb_inet_rules(rules, network);
+  sb_rules_add(rules, confining, SB_COUNT(confining));
 }

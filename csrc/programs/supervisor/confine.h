@@ -15,8 +15,8 @@ extern pid_t sb_confined;
    the guest's command line. Leaves descriptors 0 and 1 as a companion has them. Exits with a
    complaint if it cannot. */
 void sb_confine(const char *directory, char **arguments);
-/* Appends the rules for all but paths. */
-void sb_confine_filter(SbFilter *filter);
+/* Adds the rules for all but paths. */
+void sb_confine_rules(SbRules *rules);
 /* Takes the keeper's order to lay rules. False if the keeper wants us gone. */
 bool sb_confine_obey(void);
 

@@ -59,22 +59,7 @@ static atomic_int connecting;
 
 /* The filter */
 
-static void notify(SbFilter *filter, int number) {
-  sb_emit(filter, BPF_JMP | BPF_JEQ, (size_t)number, 0, 1);
-  sb_emit(filter, BPF_RET, SECCOMP_RET_USER_NOTIF, 0, 0);
-}
-
-static void act_if(SbFilter *filter, int number, size_t argument, int test, uint32_t value,
-                   uint32_t action) {
-  sb_emit(filter, BPF_JMP | BPF_JEQ, (size_t)number, 0, 4);
-  sb_emit(filter, BPF_LD | BPF_ABS, offsetof(struct seccomp_data, args) + argument * 8, 0, 0);
-  sb_emit(filter, BPF_JMP | test, value, 0, 1);
-  sb_emit(filter, BPF_RET, action, 0, 0);
-  sb_emit(filter, BPF_LD | BPF_ABS, offsetof(struct seccomp_data, nr), 0, 0);
-}
-
-void sb_inet_filter(SbFilter *filter, SbInet chosen) {
-  const uint32_t ask = SECCOMP_RET_USER_NOTIF, ignore = SECCOMP_RET_ERRNO;
+void sb_inet_rules(SbRules *rules, SbInet chosen) {
   mode = chosen;
   if (mode == SB_INET_NONE) return;
   struct rlimit files;
@@ -82,24 +67,24 @@ void sb_inet_filter(SbFilter *filter, SbInet chosen) {
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     capacity = sb_min(MAX_SOCKETS, files.rlim_max / 2);
   }
-  notify(filter, SYS_connect);
-  if (mode != SB_INET_HOST) notify(filter, SYS_getpeername);
+  SB_ADD_RULES(rules, {SYS_connect, ASK, ALWAYS});
+  if (mode != SB_INET_HOST) SB_ADD_RULES(rules, {SYS_getpeername, ASK, ALWAYS});
   if (mode == SB_INET_NAMESPACE) return;
-  notify(filter, SYS_bind);
-  notify(filter, SYS_listen);
-  act_if(filter, SYS_socket, 0, BPF_JEQ, AF_INET, ask);
-  act_if(filter, SYS_socket, 0, BPF_JEQ, AF_INET6, ask);
+  SB_ADD_RULES(rules, {SYS_bind, ASK, ALWAYS}, {SYS_listen, ASK, ALWAYS});
   if (mode == SB_INET_HOST) return;
-  notify(filter, SYS_getsockname);
-  act_if(filter, SYS_recvfrom, 4, BPF_JGT, 0, ask);
-  act_if(filter, SYS_recvmsg, 2, BPF_JEQ, 0, ask);
-  /* Fast Open connects with no call of connect, and an IP option could choose another route. */
-  act_if(filter, SYS_sendto, 3, BPF_JSET, MSG_FASTOPEN, ignore | EOPNOTSUPP);
-  act_if(filter, SYS_sendmsg, 2, BPF_JSET, MSG_FASTOPEN, ignore | EOPNOTSUPP);
-  act_if(filter, SYS_sendmmsg, 3, BPF_JSET, MSG_FASTOPEN, ignore | EOPNOTSUPP);
-  act_if(filter, SYS_setsockopt, 1, BPF_JEQ, IPPROTO_IP, ignore);
-  act_if(filter, SYS_setsockopt, 1, BPF_JEQ, IPPROTO_IPV6, ignore);
-  act_if(filter, SYS_setsockopt, 2, BPF_JEQ, TCP_FASTOPEN_CONNECT, ignore | ENOPROTOOPT);
+  static const SbRule own_loopback[] = {
+      {SYS_recvfrom, ALLOW, IS(4, 0)},
+      {SYS_recvfrom, ASK, ALWAYS},
+      {SYS_recvmsg, ASK, IS(2, 0)},
+      /* Fast Open connects with no call of connect, and an IP option could choose another route. */
+      {SYS_sendto, FAIL(EOPNOTSUPP), HAS_ALL(3, MSG_FASTOPEN)},
+      {SYS_sendmsg, FAIL(EOPNOTSUPP), HAS_ALL(2, MSG_FASTOPEN)},
+      {SYS_sendmmsg, FAIL(EOPNOTSUPP), HAS_ALL(3, MSG_FASTOPEN)},
+      {SYS_setsockopt, FAIL(0), IS(1, IPPROTO_IP)},
+      {SYS_setsockopt, FAIL(0), IS(1, IPPROTO_IPV6)},
+      {SYS_setsockopt, FAIL(ENOPROTOOPT), IS(2, TCP_FASTOPEN_CONNECT)},
+  };
+  sb_rules_add(rules, own_loopback, SB_COUNT(own_loopback));
 }
 
 /* With AI_ADDRCONFIG, glibc looks nothing up in a family that has only 127.0.0.1 or ::1. */

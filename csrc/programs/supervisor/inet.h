@@ -7,7 +7,7 @@
 #include <linux/seccomp.h>
 #include <stdbool.h>
 
-#include "common/control.h"
+#include "programs/supervisor/filter.h"
 
 typedef enum {
   SB_INET_NONE,
@@ -16,9 +16,8 @@ typedef enum {
   SB_INET_HOST,      /* the host's namespace, of which it may reach everything */
 } SbInet;
 
-/* Chooses the mode, and appends its rules. The call's number is in the accumulator before and
-   after them. */
-void sb_inet_filter(SbFilter *filter, SbInet mode);
+/* Chooses the mode, and adds its rules. confine.c asks for socket and getsockname. */
+void sb_inet_rules(SbRules *rules, SbInet mode);
 
 /* Enters the user namespace of the guest with this root directory and pidfd, and for
    SB_INET_NAMESPACE its network namespace. */

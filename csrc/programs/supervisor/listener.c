@@ -43,13 +43,13 @@ static int offer(lua_State *L) { /* (which calls) */
   static const char *const names[] = {"renames", "writes", "reads", NULL};
   wanted = luaL_checkoption(L, 1, "renames", names);
   SbInet network = access("trust", F_OK) == 0 ? SB_INET_NAMESPACE : SB_INET_NONE; /* a proxy's */
-  SbFilter filter = sb_call_filter(sb_confined ? SB_EVERY : wanted);
-  filter.length--; /* its last word allows all else */
+  SbRules rules = {0};
+  sb_call_rules(&rules, sb_confined ? SB_EVERY : wanted);
   if (sb_confined)
-    sb_confine_filter(&filter);
+    sb_confine_rules(&rules);
   else
-    sb_inet_filter(&filter, network);
-  sb_emit(&filter, BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
+    sb_inet_rules(&rules, network);
+  SbFilter filter = sb_rules_compile(&rules);
   sb_write_all(GUEST, &filter, sizeof filter);
   return 0;
 }
