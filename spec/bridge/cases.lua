@@ -6,6 +6,7 @@ local kit = require "sandbox.agent.kit"
 local sandbox = require "sandbox"
 
 local cases = {}
+local unpack = table.unpack or rawget(_G, "unpack")
 local box = assert(sandbox.open())
 
 local function equal(expected, actual)
@@ -50,6 +51,25 @@ function cases.copies_scalars_and_cycles()
   local nan = there_and_back(0 / 0)
   assert(nan ~= nan)
   equal(3, select("#", in_task(function(...) return ... end, nil, false, nil)))
+end
+
+function cases.carries_any_number_of_values()
+  for _, count in ipairs { 250, 251, 252, 253, 254, 255, 256, 257, 3000 } do
+    local values, future = { [count] = { "last" } }, sandbox.future()
+    future:resolve(unpack(values, 1, count))
+    equal(count, select("#", future:wait()))
+    values[1] = { a = { "first" } }
+    equal("first", kit.copy(unpack(values, 1, count)).a[1])
+  end
+end
+
+function cases.copies_tables_of_every_size_around_a_page()
+  local list = json.array()
+  for size = 1, 400 do
+    list[size] = size % 50 == 0 and ("x"):rep(size * 200) or json.array { size }
+    equal(json.encode(list), json.encode(there_and_back(list)))
+    equal(size, #there_and_back(list))
+  end
 end
 
 function cases.keeps_json_as_it_is()
@@ -344,6 +364,21 @@ function cases.waits_under_the_hosts_scheduler()
   end)
   assert(loop:loop(30))
   equal("cancelled", ended)
+
+  local list, turns, copy = {}, 0, nil
+  for i = 1, 20000 do
+    list[i] = { i }
+  end
+  loop:wrap(function() copy = kit.overlay({}, { list = list }).list end)
+  loop:wrap(function()
+    repeat
+      turns = turns + 1
+      cqueues.sleep(0)
+    until copy
+  end)
+  assert(loop:loop(30))
+  equal(20000, copy[20000][1])
+  assert(turns > 2, "a large copy let no other coroutine run")
 end
 
 local names = {}

@@ -8,7 +8,7 @@ BRIDGE := $(BUILD)/bridge
 HIDDEN := $(BRIDGE)/sandbox-5.4
 HIDDEN_LUA := $(HIDDEN)/sandbox/libsandbox-lua.so
 BRIDGE_OBJ := $(BUILD)/obj/modules/bridge
-BRIDGE_SOURCES := $(addprefix csrc/modules/bridge/,host.c side.c side.h)
+BRIDGE_SOURCES := $(addprefix csrc/modules/bridge/,host.c page.c page.h side.c side.h)
 # The static libraries of other rocks. Without lyaml's, the library reads no YAML.
 HIDDEN_cjson = $(CJSON_STATIC)
 HIDDEN_lpeg = $(LPEG_STATIC)
@@ -42,8 +42,8 @@ $(LINK) -shared -Wl,-Bsymbolic,-z,defs,-z,nodelete,-soname,$(@F) $(BRIDGE_OBJ)/$
   -Wl,--version-script=$(BRIDGE_OBJ)/$(@F).exports $(filter %/streams.o %.so,$^) $(filter -l%,$(1)) -lm -o $@
 endef
 
-$(HIDDEN_LUA): $(addprefix $(BRIDGE_OBJ)/,names hidden.o side.o streams.o)
-	$(call link_hidden,$(BRIDGE_OBJ)/hidden.o $(BRIDGE_OBJ)/side.o $(LUA_STATIC),__wrap_*; sandbox_hidden_*)
+$(HIDDEN_LUA): $(addprefix $(BRIDGE_OBJ)/,names hidden.o page.o side.o streams.o)
+	$(call link_hidden,$(addprefix $(BRIDGE_OBJ)/,hidden.o page.o side.o) $(LUA_STATIC),__wrap_*; sandbox_hidden_*)
 
 $(HIDDEN)/sandbox/rocks/%.so: $(BRIDGE_OBJ)/streams.o $(HIDDEN_LUA)
 	$(call link_hidden,$(HIDDEN_$*),luaopen_$*)

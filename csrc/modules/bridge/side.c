@@ -1,140 +1,116 @@
-/* One end of the bridge. It is compiled twice: for the host's Lua, and for the hidden one. */
+/* One end of the bridge. It is compiled twice: for the host's Lua, and for the hidden one.
+
+   The first value of every page is a link, which is nil unless a message takes several pages. The
+   side that answers then hands out a handle for its `copies` or its draft, and gets it back with
+   the next page. */
 #include "modules/bridge/side.h"
 
-#include <math.h>
+static SbSide *own_side(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(SB_SIDE)); }
 
-#if LUA_VERSION_NUM < 502
-#define lua_rawlen lua_objlen
-#endif
-
-static void read_number(lua_State *L, SbScalar *item) {
-  double number = lua_tonumber(L, -1);
-#if LUA_VERSION_NUM >= 503
-  bool is_integer = lua_isinteger(L, -1);
-#else /* a Lua with no integers means one by a whole number */
-  bool is_integer = fabs(number) <= 0x1p53 && number == (double)(long long)number;
-#endif
-  if (is_integer) {
-    *item = (SbScalar){.kind = SB_INTEGER, .integer = lua_tointeger(L, -1)};
-  } else {
-    *item = (SbScalar){.kind = SB_FLOAT, .number = number};
-  }
+static SbSide *other_side(lua_State *L) {
+  SbSide *other = own_side(L)->other;
+  if (!other) luaL_error(L, "sandbox: the Lua state is closing");
+  return other;
 }
 
-/* Pushes the array that the message points into. The list at the top keeps the strings. */
-static SbMessage flatten(lua_State *L) {
-  luaL_checktype(L, -1, LUA_TTABLE);
-  int count = (int)lua_rawlen(L, -1);
-  SbScalar *items = lua_newuserdata(L, (size_t)count * sizeof *items);
-  for (int i = 0; i < count; i++) {
-    lua_rawgeti(L, -2, i + 1);
-    int type = lua_type(L, -1);
-    if (type == LUA_TSTRING) {
-      size_t size;
-      const char *bytes = lua_tolstring(L, -1, &size);
-      items[i] = (SbScalar){.kind = SB_STRING, .integer = (long long)size, .bytes = bytes};
-    } else if (type == LUA_TNUMBER) {
-      read_number(L, &items[i]);
-    } else if (type == LUA_TLIGHTUSERDATA) {
-      items[i] = (SbScalar){.kind = SB_NULL};
-    } else {
-      items[i] = (SbScalar){.kind = SB_BOOLEAN, .integer = lua_toboolean(L, -1)};
-    }
-    lua_pop(L, 1);
-  }
-  return (SbMessage){items, count, NULL};
+/* Called from C, the sweep cannot be interrupted by a hook of the host's that yields. */
+static void sweep_if_due(lua_State *L) {
+  luaL_checkstack(L, 1, NULL);
+  lua_rawgeti(L, lua_upvalueindex(SB_CANARY), 1);
+  bool is_due = lua_isnil(L, -1);
+  lua_pop(L, 1);
+  if (!is_due) return;
+  lua_pushvalue(L, lua_upvalueindex(SB_SWEEP));
+  lua_call(L, 0, 0);
 }
 
-static SbSide *own_side(lua_State *L) { return lua_touserdata(L, lua_upvalueindex(1)); }
-
-static int read_message(lua_State *L) {     /* () -> list */
-  SbMessage message = own_side(L)->message; /* a finalizer may exchange others meanwhile */
-  if (message.fault) return luaL_error(L, "%s", message.fault);
-  lua_createtable(L, message.count, 0);
-  for (int i = 0; i < message.count; i++) {
-    const SbScalar *item = &message.items[i];
-    switch (item->kind) {
-    case SB_BOOLEAN:
-      lua_pushboolean(L, (int)item->integer);
-      break;
-    case SB_INTEGER:
-      lua_pushinteger(L, item->integer);
-      break;
-    case SB_FLOAT:
-      lua_pushnumber(L, item->number);
-      break;
-    case SB_STRING:
-      lua_pushlstring(L, item->bytes, (size_t)item->integer);
-      break;
-    case SB_NULL:
-      lua_pushlightuserdata(L, NULL);
-    }
-    lua_rawseti(L, -2, i + 1);
-  }
-  return 1;
+static int read_reply(lua_State *L) { /* (draft, copies) -> draft, copies, link, ... */
+  const SbPage *reply = own_side(L)->page;
+  if (reply->fault) return luaL_error(L, "%s", reply->fault);
+  sb_page_read(L, reply->items, reply->items + reply->count, 2);
+  return lua_gettop(L);
 }
 
-static int write_reply(lua_State *L) { /* () -> the two values that the reply points into */
-  lua_pushvalue(L, lua_upvalueindex(2));
-  read_message(L);
-  lua_call(L, 1, 1);
-  own_side(L)->message = flatten(L);
-  return 2;
+static int write_reply(lua_State *L) { /* calls answer(link, is_last, ...) -> draft, link, ... */
+  const SbPage *request = own_side(L)->page;
+  lua_pushvalue(L, lua_upvalueindex(SB_ANSWER));
+  sb_page_read(L, request->items, request->items + 1, 0);
+  lua_pushboolean(L, request->is_last);
+  sb_page_read(L, request->items + 1, request->items + request->count, 2);
+  lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+  sweep_if_due(L);
+  SbPage reply;
+  sb_page_write(L, &reply, 1, 2);
+  if (!reply.is_last) sb_page_link(L, &reply, 1);
+  SbSide *other = other_side(L);
+  other->accept(other, &reply);
+  return 0;
 }
 
-/* Nothing here may raise: the frames of the other Lua lie below. */
-static int answer(SbSide *side) {
+/* Nothing from here to `exchange` may raise: the frames of the other Lua lie below. */
+static bool try_with(SbSide *side, const SbPage *page, int arguments) {
+  const SbPage *outer = side->page; /* a finalizer can bring us here before that has been read */
+  side->page = page;
+  int status = lua_pcall(side->thread, arguments, LUA_MULTRET, 0);
+  side->page = outer;
+  return status == 0;
+}
+
+static void accept(SbSide *side, const SbPage *reply) { /* in the frame of `exchange` */
+  lua_rawgeti(side->thread, LUA_REGISTRYINDEX, side->reader);
+  lua_pushvalue(side->thread, 1);
+  lua_pushvalue(side->thread, 2);
+  side->has_failed = !try_with(side, reply, 2);
+}
+
+static void answer(SbSide *side, const SbPage *request) {
   lua_State *L = side->thread;
   lua_rawgeti(L, LUA_REGISTRYINDEX, side->answerer);
-  if (lua_pcall(L, 0, 2, 0) == 0) return 2;
+  if (try_with(side, request, 0)) return;
   bool is_text = lua_type(L, -1) == LUA_TSTRING;
-  side->message.fault = is_text ? lua_tostring(L, -1) : "a value could not cross between the Luas";
-  return 1;
+  SbPage reply;
+  reply.fault = is_text ? lua_tostring(L, -1) : "a value could not cross between the Luas";
+  side->other->accept(side->other, &reply);
+  lua_pop(L, 1);
 }
 
-static void forget(SbSide *side, int count) { lua_pop(side->thread, count); }
-
-/* It calls the two functions itself, so that no hook of the host's can yield in the middle. */
-static int exchange(lua_State *L) { /* (decode, encode, ...) -> ... */
-  lua_call(L, lua_gettop(L) - 2, 1);
-  SbSide *side = own_side(L), *other = side->other;
-  if (!other) return luaL_error(L, "sandbox: the Lua state is closing");
-  /* A finalizer can bring us here while either side has yet to read a message. */
-  SbMessage request = flatten(L), ours = side->message, theirs = other->message;
+static int exchange(lua_State *L) { /* (draft, copies, link, ...) -> draft, copies, link, ... */
+  SbSide *side = own_side(L), *other = other_side(L);
+  sweep_if_due(L);
+  SbPage request;
+  sb_page_write(L, &request, 1, 3);
+  int borrowed = lua_gettop(L);
   lua_State *outer = side->thread;
   side->thread = L;
-  other->message = request;
-  int pushed = other->answer(other);
+  other->answer(other, &request);
   side->thread = outer;
-  side->message = other->message;
-  lua_rawgeti(L, LUA_REGISTRYINDEX, side->reader);
-  int status = lua_pcall(L, 0, 1, 0);
-  other->forget(other, pushed);
-  side->message = ours;
-  other->message = theirs;
-  if (status != 0) return lua_error(L);
-  lua_pushvalue(L, 1);
-  lua_insert(L, -2);
-  lua_call(L, 1, LUA_MULTRET);
-  return lua_gettop(L) - 3;
+  return side->has_failed ? lua_error(L) : lua_gettop(L) - borrowed;
+}
+
+static void push_with_upvalues(lua_State *L, lua_CFunction function) {
+  lua_pushvalue(L, lua_upvalueindex(SB_SIDE));
+  for (int index = SB_ANSWER; index <= SB_CANARY; index++)
+    lua_pushvalue(L, index - 1);
+  lua_pushcclosure(L, function, SB_CANARY);
+}
+
+static int connect(lua_State *L) { /* (the upvalues from SB_ANSWER on) -> exchange */
+  push_with_upvalues(L, write_reply);
+  own_side(L)->answerer = luaL_ref(L, LUA_REGISTRYINDEX);
+  push_with_upvalues(L, read_reply);
+  own_side(L)->reader = luaL_ref(L, LUA_REGISTRYINDEX);
+  push_with_upvalues(L, exchange);
+  return 1;
 }
 
 void sb_side_start(lua_State *L, SbSide *side, const char *directory, const char *name) {
   int self = lua_gettop(L);
   side->answer = answer;
-  side->forget = forget;
-  lua_pushvalue(L, self);
-  lua_pushcclosure(L, read_message, 1);
-  side->reader = luaL_ref(L, LUA_REGISTRYINDEX);
+  side->accept = accept;
   if (luaL_loadfile(L, lua_pushfstring(L, "%s/lua/sandbox/bridge/%s.lua", directory, name)))
     lua_error(L);
   lua_pushvalue(L, self);
-  lua_pushcclosure(L, exchange, 1);
+  lua_pushcclosure(L, connect, 1);
   lua_pushstring(L, directory);
-  lua_pushlightuserdata(L, NULL);
-  lua_call(L, 3, 2);
-  lua_pushvalue(L, self);
-  lua_pushvalue(L, -3);
-  lua_pushcclosure(L, write_reply, 2);
-  side->answerer = luaL_ref(L, LUA_REGISTRYINDEX);
+  lua_call(L, 2, 1);
 }

@@ -1,44 +1,27 @@
-/* Two Luas in one process pass each other flat lists of scalars, and nothing else. Each runs its
-   part under its own pcall, so no error and no yield ever crosses a frame of the other.
-   lua/sandbox/bridge gives the lists their meaning. */
+/* Two Luas in one process pass each other pages of values, and nothing else. Each runs its part
+   under its own pcall, so no error and no yield ever crosses a frame of the other.
+   lua/sandbox/bridge gives the values their meaning. */
 #ifndef SANDBOX_BRIDGE_SIDE_H
 #define SANDBOX_BRIDGE_SIDE_H
 
-#include <lauxlib.h>
-#include <stdbool.h>
+#include "modules/bridge/page.h"
 
 #define SB_BRIDGE_EXPORT __attribute__((visibility("default")))
-
-typedef struct {
-  enum { SB_BOOLEAN, SB_INTEGER, SB_FLOAT, SB_STRING, SB_NULL } kind;
-  union {
-    long long integer; /* also a boolean, and a string's size */
-    double number;
-  };
-  const char *bytes;
-} SbScalar;
-
-/* Borrowed from the stack of the Lua that wrote it. */
-typedef struct {
-  const SbScalar *items;
-  int count;
-  const char *fault; /* in place of a reply */
-} SbMessage;
 
 typedef struct SbSide SbSide;
 struct SbSide {
   SbSide *other;        /* NULL once the host's state is closed */
-  lua_State *thread;    /* where a message is answered: the innermost one that waits for a reply */
+  lua_State *thread;    /* where a page is read: the innermost one that waits for a reply */
   int answerer, reader; /* in the registry, since making a function could raise */
-  SbMessage message;
-  /* Replaces `message` with the reply, and returns how many values `forget` must then pop. */
-  int (*answer)(SbSide *side);
-  void (*forget)(SbSide *side, int count);
+  const SbPage *page;   /* for those two */
+  bool has_failed;      /* to read the latest reply */
+  /* A side answers a request by having the other one accept the reply. Neither raises. */
+  void (*answer)(SbSide *side, const SbPage *request);
+  void (*accept)(SbSide *side, const SbPage *reply);
 };
 
-/* Runs DIRECTORY/lua/sandbox/bridge/NAME.lua with `exchange`, the directory and JSON's null. Its
-   first result will answer messages, and its second is pushed. `side` is the userdata at the top.
-   May raise. */
+/* Runs DIRECTORY/lua/sandbox/bridge/NAME.lua with `connect` and the directory, and pushes its
+   result. `side` is the userdata at the top. May raise. */
 void sb_side_start(lua_State *L, SbSide *side, const char *directory, const char *name);
 
 /* The hidden Lua. Opening returns NULL, or a text that lasts until it is closed. */

@@ -3,12 +3,13 @@
 -- A caller that cannot yield has the function run at once. One that can gets a coroutine of the
 -- other side to serve it, and until that ends the two take turns as if they shared one stack. So a
 -- task that waits inside a host's tool yields with no C frame in its way, and so does the host.
-local exchange, directory, NULL, is_host = ...
+local connect, directory, is_host = ...
 
 local calls = {}
-local values, call, request
+local exchange, handles, call, request
 
 local resume, running, yield = coroutine.resume, coroutine.running, coroutine.yield
+local unpack = table.unpack or rawget(_G, "unpack")
 local MESSAGE = {} -- tells our yields from those of the code that we run
 local serving = setmetatable({}, { __mode = "kv" })
 local servers = setmetatable({}, { __mode = "k" }) -- by caller, while it runs what that asked for
@@ -46,13 +47,13 @@ local function protected(...) return pcall(...) end
 
 -- Only the host's tables have an identity that its code may rely on.
 local function lend(...)
-  if is_host then return values.lend(...) end
+  if is_host then return handles.lend(...) end
   return ...
 end
 
 local function outcome(ok, ...)
   if ok then return "return", ... end
-  if values.is_proxy(getmetatable((...))) then return "raise", ... end -- the library's own error
+  if handles.id_of[getmetatable((...))] then return "raise", ... end -- the library's own error
   return "raise", lend((...))
 end
 
@@ -76,6 +77,7 @@ local OPERATIONS = {
   length = function(object) return #object end,
   text = tostring,
   closer = closer,
+  breather = function() return calls.pause end,
   require = function(...) return calls.require(...) end,
 }
 
@@ -95,6 +97,16 @@ function OPERATIONS.entries(object)
   return entries
 end
 
+-- A sandbox ends when it is collected, so the hidden Lua must not wait for garbage of its own.
+local cycles_owed = 0
+
+function OPERATIONS.release(collected)
+  for id, times in pairs(collected) do
+    local value = handles.release(id, times)
+    if not is_host and closer(value) then cycles_owed = 2 end
+  end
+end
+
 local function dispatch(verb, subject, ...)
   if verb == "resume" then return report(subject, resume(subject, ...)) end
   if verb ~= "start" then return outcome(pcall(OPERATIONS[verb], subject, ...)) end
@@ -104,20 +116,17 @@ local function dispatch(verb, subject, ...)
 end
 
 -- For as long as either message has more pages, the reply has a link, which the next page takes.
-local function converse(...)
-  local draft, arrival = values.draft(...), values.arrival()
-  local function read(list) return values.read(list, arrival) end
-  local link = exchange(read, values.page, draft)
-  while link do
-    if calls.pause then calls.pause() end
-    link = exchange(read, values.page, draft, link, link)
-  end
-  return values.take(arrival)
+-- The reply's values come with its first page, and later ones only fill their tables.
+local function finish(verb, draft, copies, link, ...)
+  if not link then return ... end
+  calls.pause(verb)
+  if not ... then return finish(verb, exchange(draft, copies, link)) end
+  return finish(verb, draft, copies, (select(3, exchange(nil, copies, link))), ...)
 end
 
 local function reply(server, outer, ...)
   servers[running()] = outer
-  return converse("resume", server, outcome(...))
+  return finish("resume", exchange(nil, nil, nil, "resume", server, outcome(...)))
 end
 
 local function follow(verb, ...)
@@ -130,7 +139,7 @@ local function follow(verb, ...)
   return follow(reply(server, outer, try(select(2, ...))))
 end
 
-function request(...) return follow(converse(...)) end
+function request(verb, ...) return follow(finish(verb, exchange(nil, nil, nil, verb, ...))) end
 
 function call(proxy, ...)
   if not can_yield() then return request("run", proxy, ...) end
@@ -186,26 +195,32 @@ local function make_proxy(kind)
   return proxy
 end
 
--- A sandbox ends when it is collected, so the hidden Lua must not wait for garbage of its own.
-local cycles_owed = 0
-local function released(value)
-  if not is_host and closer(value) then cycles_owed = 2 end
-end
-
-values = assert(loadfile(directory .. "/lua/sandbox/bridge/values.lua"))(NULL, make_proxy, released)
-calls.values, calls.request = values, request
-
----Answers a page of the other side.
----@param list table
----@return table
-function calls.answer(list)
+-- `held` has the copies of a request's tables, or is the draft of a reply that has more pages.
+local function answer(held, is_last, ...)
   if cycles_owed > 0 and collectgarbage("step", 0) then cycles_owed = cycles_owed - 1 end
-  local _, is_last, arrival = values.read(list)
-  if not is_last then return values.page(values.draft(), arrival, arrival) end
-  local draft = arrival.reply or values.draft(dispatch(values.take(arrival)))
-  local page = values.page(draft, arrival)
-  arrival.reply = draft.sent < draft.count and draft or nil
-  return page
+  if is_last and ... then return nil, nil, dispatch(...) end
+  if ... then held.given = { n = select("#", ...), ... } end
+  handles.revoke(held)
+  if not is_last then return nil, handles.lend(held) end
+  if not held.given then return held, nil end
+  return nil, nil, dispatch(unpack(held.given, 1, held.given.n))
 end
+
+local function sweep()
+  local collected = handles.collected()
+  if next(collected) then request("release", collected) end
+end
+
+handles = assert(loadfile(directory .. "/lua/sandbox/bridge/handles.lua"))(make_proxy)
+exchange = connect(
+  answer,
+  handles.export,
+  handles.import,
+  sweep,
+  handles.exported,
+  handles.id_of,
+  handles.canary
+)
+calls.handles, calls.request = handles, request
 
 return calls
