@@ -40,4 +40,17 @@ function census.descendants(pid)
   return found
 end
 
+-- "R" while it runs, "S" asleep, "D" in the kernel, "T" stopped, and "Z" once it has ended.
+function census.state(pid) return read(("/proc/%s/stat"):format(pid)):match(".*%) (%a)") or "Z" end
+
+-- Whether a thread of any descendant has something to do.
+function census.is_busy(pid)
+  for _, process in ipairs(census.descendants(pid)) do
+    for _, thread in ipairs(core.list(("/proc/%s/task"):format(process)) or {}) do
+      if census.state(thread):find("[RD]") then return true end
+    end
+  end
+  return false
+end
+
 return census

@@ -11,10 +11,6 @@ local it_staged = support.needing_overlays(it, pending)
 
 local function signal(name, pid) assert.equal("", (host.run("kill -%s %s", name, pid))) end
 
-local function state_of(pid)
-  return (host.read(("/proc/%d/stat"):format(pid)) or ""):match(".*%) (%u)") or "Z"
-end
-
 local function await(condition)
   local deadline = os.time() + 60
   while not condition() do
@@ -41,21 +37,28 @@ local function hurry(is_due, work, ...)
   return task:wait()
 end
 
--- The sandbox-stage that has a file of this state directory open.
-local function helper_in(state)
-  local found = host.run("find /proc/[0-9]*/fd -lname %s 2>/dev/null", state .. "/*")
+-- The process of that name that has a file of this state directory open, or works there.
+local function helper_in(state, name)
+  local found =
+    host.run("find /proc/[0-9]*/fd /proc/[0-9]*/cwd -lname %s 2>/dev/null", state .. "/*")
   for pid in found:gmatch("/proc/(%d+)") do
-    if census.name(pid) == "sandbox-stage" then return tonumber(pid) end
+    if census.name(pid) == (name or "sandbox-stage") then return tonumber(pid) end
   end
   error("there is no helper")
 end
 
-local function while_frozen(scene, work, ...)
-  local pid = helper_in(scene.options.state_dir)
+local function while_stopped(pid, work, ...)
   signal("STOP", pid)
-  await(function() return state_of(pid) == "T" end)
-  return hurry(function() return state_of(pid) == "T" end, work, ...)
+  local function is_stopped() return census.state(pid) == "T" end
+  await(is_stopped)
+  return hurry(is_stopped, work, ...)
 end
+
+local function while_frozen(scene, ...)
+  return while_stopped(helper_in(scene.options.state_dir), ...)
+end
+
+local function unstaged(scene) scene.options.writes = nil end
 
 describe("a helper that a signal has stopped is continued", function()
   for _, name in ipairs { false, "kept" } do
@@ -69,7 +72,8 @@ describe("a helper that a signal has stopped is continued", function()
       assert(box:start())
       support.sh(box, "echo three >c")
       assert(while_frozen(scene, function()
-        box.driver.channel:close(require("sandbox.errors").stopped()) -- as if its guest had died
+        box.driver.channel:close(require("sandbox.errors").stopped())
+        assert(box.driver.custody.stop(box.driver)) -- with no word to the attendant
         return box:start()
       end))
       assert.equal("added a, added b, added c", support.changes(box))
@@ -77,7 +81,7 @@ describe("a helper that a signal has stopped is continued", function()
   end
 
   it("for a checkpoint, and when the history is let go", function()
-    local scene <close> = support.scene({ a = "one" }, function(made) made.options.writes = nil end)
+    local scene <close> = support.scene({ a = "one" }, unstaged)
     local box = scene.box
     local first = assert(box:checkpoint())
     assert(box:write_file("a", "two"))
@@ -85,6 +89,13 @@ describe("a helper that a signal has stopped is continued", function()
     assert.equal("one", scene.read("a"))
     local history = box.driver:history()
     while_frozen(scene, history.let_go, history)
+  end)
+
+  it("for a command that the supervisor must hear of", function()
+    local scene <close> = support.scene({}, unstaged)
+    support.sh(scene.box, "true")
+    local pid = helper_in(scene.options.state_dir, "sandbox-supervi")
+    assert.equal("on\n", while_stopped(pid, support.sh, scene.box, "echo on"))
   end)
 end)
 
@@ -96,8 +107,8 @@ describe("a helper that does not run at all is ended", function()
     local pid = helper_in(scene.options.state_dir)
     local lock <close> = assert(core.try_lock(scene.options.state_dir .. "/apply.lock"))
     local _, err = hurry(function()
-      if state_of(pid) == "Z" then lock:close() end
-      return state_of(pid) == "S"
+      if census.state(pid) == "Z" then lock:close() end
+      return census.state(pid) == "S"
     end, box.apply, box)
     assert.equal("timeout", err.code)
     assert.matches("sandbox-stage has not run for 300 s", err.message, 1, true)
@@ -112,7 +123,7 @@ describe("a helper that does not run at all is ended", function()
     local function pid() return tonumber(host.read(dir / "pid") or "") end
     local _, err = hurry(pid, Helper.run, {}, { program = "sandbox-archive", wrapper = wrapper })
     assert.equal("timeout", err.code)
-    await(function() return state_of(pid()) == "Z" end)
+    await(function() return census.state(pid()) == "Z" end)
   end)
 end)
 
@@ -145,16 +156,30 @@ describe("a silent helper is left to work", function()
   end)
 end)
 
-describe("a host that runs out of memory while it talks to the attendant", function()
-  it_staged("goes on with a new connection", function()
-    local scene <close> = support.scene()
-    local box, codec = scene.box, require "sandbox.services.codec"
-    assert(box:write_file("a", "kept"))
-    local decode = stub(codec, "decode", function() error("not enough memory", 0) end)
-    local ok = pcall(box.diff, box)
-    decode:revert()
+describe("a host that runs out of memory while it waits for", function()
+  local function starve(box, method, ...)
+    local reader = require "sandbox.base.reader"
+    local take = stub(reader, "take", function() error("not enough memory", 0) end)
+    local ok = pcall(box[method], box, ...)
+    take:revert()
     assert.is_false(ok)
-    assert.equal(1, #assert(box:apply()).changes)
+  end
+
+  it_staged("the attendant goes on with a new connection", function()
+    local scene <close> = support.scene()
+    assert(scene.box:write_file("a", "kept"))
+    starve(scene.box, "diff")
+    assert.equal(1, #assert(scene.box:apply()).changes)
     assert.equal("kept", scene.read("a"))
+  end)
+
+  it("the supervisor never takes that reply for the next order's", function()
+    local scene <close> = support.scene({}, unstaged)
+    local box = scene.box
+    assert(box:write_file("a", "kept"))
+    starve(box, "execute", "true")
+    assert.equal("sandbox_lost", select(2, box:execute("true")).code)
+    assert(box:start())
+    assert.equal("kept", support.sh(box, "cat a"))
   end)
 end)

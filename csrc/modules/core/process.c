@@ -149,36 +149,36 @@ static int process_reap(lua_State *L) { /* (pidfd) -> whether the process has en
   return 1;
 }
 
-/* Each helper starts a session and a group, whose number stays reserved while they have a member.
-   The descriptor is its pidfd, or a connection to a socket that it has made. */
-static pid_t check_session(lua_State *L) {
+/* From its pidfd, or a connection to a socket that it has made. One that `spawn` has started leads
+   a session and a group, whose number stays reserved while they have a member. */
+static pid_t check_helper(lua_State *L) {
   const SbDescriptor *helper = sb_check_descriptor(L, 1);
   struct ucred peer = {.pid = helper->pid};
   if (!peer.pid) getsockopt(helper->fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
   return helper->fd >= 0 && peer.pid > 1 && peer.pid != getpid() ? peer.pid : 0;
 }
 
-static pid_t next_member(DIR *all, pid_t session) {
-  for (const struct dirent *entry; session && all && (entry = readdir(all));) {
+static pid_t next_member(DIR *all, pid_t helper) {
+  for (const struct dirent *entry; helper && all && (entry = readdir(all));) {
     pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-    if (pid > 1 && getsid(pid) == session) return pid;
+    if (pid > 1 && (pid == helper || getsid(pid) == helper)) return pid;
   }
   if (all) closedir(all);
   return 0;
 }
 
 static int process_thaw(lua_State *L) { /* (helper) */
-  pid_t group = check_session(L);
-  if (group) kill(-group, SIGCONT);
+  pid_t helper = check_helper(L);
+  if (helper && kill(-helper, SIGCONT) != 0) kill(helper, SIGCONT);
   return 0;
 }
 
 static int process_cpu_time(lua_State *L) { /* (helper) -> nanoseconds | nothing */
-  pid_t session = check_session(L);
+  pid_t helper = check_helper(L);
   DIR *all = opendir("/proc");
   if (!all) return 0;
   lua_Integer total = 0;
-  for (pid_t pid; (pid = next_member(all, session));) {
+  for (pid_t pid; (pid = next_member(all, helper));) {
     clockid_t clock;
     struct timespec used;
     if (clock_getcpuclockid(pid, &clock) == 0 && clock_gettime(clock, &used) == 0)
@@ -189,10 +189,10 @@ static int process_cpu_time(lua_State *L) { /* (helper) -> nanoseconds | nothing
 }
 
 static int process_kill(lua_State *L) { /* (helper) */
-  pid_t session = check_session(L);
-  if (session) kill(-session, SIGKILL);
+  pid_t helper = check_helper(L);
+  if (helper) kill(-helper, SIGKILL); /* in one step, so that none of these can fork meanwhile */
   DIR *all = opendir("/proc");
-  for (pid_t pid; (pid = next_member(all, session));)
+  for (pid_t pid; (pid = next_member(all, helper));)
     kill(pid, SIGKILL);
   return 0;
 }

@@ -235,7 +235,7 @@ end
 function git.connected(box)
   if not box.git then return nil end
   hang_up(box)
-  box.git.link = require("sandbox.drivers.local.git.link").open(box.directory)
+  box.git.link = require("sandbox.drivers.local.git.link").open(box.directory, box.channel)
   return git.admit(box, "connect")
 end
 
