@@ -2,8 +2,8 @@ local host = require "spec.support.host"
 local sweeps = require("spec.faults.support").sweeps
 
 describe("a host gets an error, and goes on, when it has too few descriptors for", function()
-  local work = "open=4 restart named=2 execute transfer=3 store=2 staged snapshot ports network=2"
-  sweeps({ fault = "descriptors" }, work)
+  local work = "open=4 restart named=2 execute transfer=3 store=2 snapshot ports network=2"
+  sweeps({ fault = "descriptors" }, work .. " staged=2 paused history")
 end)
 
 describe(

@@ -62,11 +62,23 @@ end
 faults.disk = fill "fallocate -l $((($(stat -fc %%a .) - %d) * $(stat -fc %%S .))) ballast"
 faults.inodes = fill "mkdir ballast && cd ballast && seq $(($(stat -fc %%d .) - %d)) | xargs touch"
 
+local CALM_ATTEMPTS = os.getenv("FAULTS_RACY") and 0 or 200
+
+-- A step then finds all that the last has set off, so that the Nth is the same in every run.
+local function await_calm()
+  for _ = 1, CALM_ATTEMPTS do
+    -- Twice, since one that has been passed over may be woken by one that then goes to sleep.
+    if not (census.is_busy("self") or census.is_busy("self")) then return end
+    faulty.await(-1, 0.001)
+  end
+end
+
 -- Does the work in a task, a step at a time. `at_step(n)` may return true to leave it unfinished.
 function faults.step_through(subject, at_step)
   local task, steps = sandbox.spawn(pcall, subject.work, true), 0
   while not task:done() do
     if faulty.await(sandbox.fd(), math.min(sandbox.timeout(), 0.002)) or sandbox.timeout() == 0 then
+      await_calm()
       steps = steps + 1
       sandbox.step(0)
       if at_step(steps) then return steps end

@@ -30,7 +30,8 @@ function support.sweeps(how, samples)
   busted.lazy_setup(function() server = support.server() end)
   busted.lazy_teardown(function() local _ <close> = server end)
   for workload, sample in samples:gmatch("(%l+)=?(%d*)") do
-    local it = workload == "staged" and needing_overlays(busted.it, busted.pending) or busted.it
+    local is_staged = workload == "staged" or workload == "paused"
+    local it = is_staged and needing_overlays(busted.it, busted.pending) or busted.it
     local declare = (sample ~= "" or os.getenv("FAULTS")) and it or function() end
     declare(workload, function()
       local dir <close> = host.directory()

@@ -11,7 +11,7 @@ local sandbox = require "sandbox"
 local workloads = require "spec.faults.workloads"
 
 local fault_name, workload, sample, dir, url = ...
-local fault, named = faults[fault_name], workload == "named"
+local fault, named = faults[fault_name], workload == "named" or workload == "paused"
 
 local subject = workloads[workload](dir, url)
 subject.dir = dir
@@ -50,7 +50,7 @@ for _, point in ipairs(points) do
 end
 
 subject.begin("at the end")
-if subject.box then assert(subject.box:close()) end
+if subject.box then assert(subject.box[named and "destroy" or "close"](subject.box)) end
 allowed.processes, allowed.directories = 0, 0
 audit.settle(allowed, dir, named)
 print(("%d points, %d failed"):format(#points, failures))

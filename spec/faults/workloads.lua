@@ -211,29 +211,71 @@ function workloads.store(dir)
   return { work = work }
 end
 
-function workloads.staged(dir)
-  local project = dir .. "/project"
+-- A sandbox on a project of two files. `save` writes one, and `check` raises if that was lost.
+local function open_project(dir, config)
+  local project, first = dir .. "/project", next_version()
   assert(core.mkdir(project))
-  local first = next_version()
   write(project .. "/a", first)
   write(project .. "/b", first)
-  local box = open(dir, { workspace = project, writes = "staged" })
+  config.workspace = project
+  local box, oldest = open(dir, config), { a = first, b = first }
+  local function save(name, text)
+    assert(box:write_file(name, text))
+    oldest[name] = text
+  end
+  local function check()
+    for name, text in pairs(oldest) do
+      local found = assert(box:read_file(name)).content
+      whole(found)
+      expect(true, found >= text)
+    end
+  end
+  return box, project, save, check
+end
+
+local function expect_file(path, text)
+  expect(true, assert(read(path), errors.new("io_error", "no descriptor is left")) == text)
+end
+
+-- With `pauses`, the sandbox is named, and stopped for the apply.
+local function staged(dir, pauses)
+  local box, project, save, check =
+    open_project(dir, { writes = "staged", name = pauses and "kept" })
   local function work()
     local text = next_version()
-    assert(box:write_file("a", text))
+    save("a", text)
     assert(box:checkpoint())
-    assert(box:write_file("b", text))
+    save("b", text)
+    if pauses then assert(box:stop()) end
     expect(2, #assert(box:apply()).changes)
-    local applied = assert(read(project .. "/a"), errors.new("io_error", "no descriptor for it"))
-    expect(true, applied == text)
+    expect_file(project .. "/a", text)
+    if pauses then assert(box:start()) end
   end
   local function intact()
     assert(box:diff()) -- settles an apply that was interrupted
+    check()
     whole(read(project .. "/a"))
     expect(true, read(project .. "/a") == read(project .. "/b"))
     expect("a b", names(project))
   end
   return { work = work, box = box, intact = intact }
+end
+
+function workloads.staged(dir) return staged(dir) end
+
+function workloads.paused(dir) return staged(dir, true) end
+
+function workloads.history(dir)
+  local box, project, save, check = open_project(dir, {})
+  local function work()
+    local text = next_version()
+    save("a", text)
+    local id = assert(box:checkpoint())
+    run(box, "echo made >c")
+    assert(box:rollback(id))
+    expect_file(project .. "/a", text)
+  end
+  return { work = work, box = box, intact = check }
 end
 
 function workloads.snapshot(dir)
