@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/binding/codec.h"
 #include "common/binding/precompiled.h"
 
 /* Pushes the file's function, if it has bytecode that this Lua takes. */
@@ -57,6 +58,8 @@ static int run(lua_State *L) {
   lua_seti(L, -2, 2);
 
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+  sb_push_codec(L);
+  lua_setfield(L, -2, "sandbox.services.codec");
   lua_newtable(L);
   script->prepare(L);
   if (script->module) lua_setfield(L, -2, script->module);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "common/base64.h"
+#include "common/binding/codec.h"
 #include "common/utf8.h"
 #include "modules/core/core.h"
 
@@ -106,4 +107,6 @@ void sb_text_register(lua_State *L) {
       {"base64", text_base64}, {"unbase64", sb_unbase64},           {NULL, NULL}};
   sb_define_type(L, CONVERTER_TYPE, (luaL_Reg[]){{NULL, NULL}}, converter_close);
   luaL_setfuncs(L, functions, 0);
+  sb_push_codec(L);
+  lua_setfield(L, -2, "codec");
 }

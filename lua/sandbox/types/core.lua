@@ -4,6 +4,7 @@
 ---@class sandbox.core
 ---@field directory string Where the C modules and the helper programs are installed.
 ---@field error_metatable table
+---@field codec sandbox.Codec
 ---@field protocol table<string, integer> The constants of csrc/common/frame.h.
 local core = {}
 
@@ -114,6 +115,10 @@ function core.loop() end
 ---@field read fun(self): string? Empty if nothing has come yet, nil at the end.
 ---@field ring fun(self) Makes a bell readable.
 ---@field send fun(self, bytes: string, ...: sandbox.core.Descriptor): boolean A few, to a socket.
+---@field receive fun(self, size: integer): string?, ... A few bytes, and the descriptors with them.
+---@field is_drained fun(self): boolean Whether nothing waits to be read.
+---@field write_at fun(self, offset: integer, bytes: string): boolean A few, to a file.
+---@field close_apart fun(self) Closes it on a thread, where that may take long.
 ---@field shutdown fun(self) Ends a socket's sending side.
 ---@field close fun(self)
 
