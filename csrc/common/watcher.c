@@ -414,9 +414,12 @@ int sb_watcher_refresh(SbWatcher *watcher) {
   return watcher->failure;
 }
 
+int sb_watcher_queue(const SbWatcher *watcher) {
+  return watcher->root && !watcher->needs_walk && !watcher->has_unwatched ? watcher->inotify : -1;
+}
+
 bool sb_watcher_is_current(const SbWatcher *watcher) {
-  return watcher->root && !watcher->needs_walk && !watcher->has_unwatched &&
-         count_queued(watcher) == 0;
+  return sb_watcher_queue(watcher) >= 0 && count_queued(watcher) == 0;
 }
 
 SbWatcher *sb_watcher_new(const char *directory, SbWatcherOptions *options) {

@@ -39,6 +39,9 @@ void sb_watcher_cancel(SbWatcher *watcher);
 
 /* Whether a refresh would find nothing. One system call, which never blocks. */
 bool sb_watcher_is_current(const SbWatcher *watcher);
+/* The descriptor that is readable from any change until the next refresh, or -1 if it could miss
+   one. It is another one whenever the watcher has forgotten all marks. */
+int sb_watcher_queue(const SbWatcher *watcher);
 /* Takes in every change made before the call. Returns 0 or an errno: EFBIG past `max_entries`. */
 int sb_watcher_refresh(SbWatcher *watcher);
 

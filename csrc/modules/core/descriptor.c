@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -14,6 +15,7 @@
 #include "common/control.h"
 #include "common/kernel.h"
 #include "common/system.h"
+#include "common/thread.h"
 #include "modules/core/core.h"
 
 #define DESCRIPTOR_TYPE "sandbox.descriptor"
@@ -81,6 +83,47 @@ static int descriptor_send(lua_State *L) { /* (a few bytes, descriptors...) -> w
   struct iovec part = {(void *)bytes, size};
   lua_pushboolean(L, sb_send_fds(sb_check_fd(L, 1), &part, 1, fds, (size_t)count) == (ssize_t)size);
   return 1;
+}
+
+static int descriptor_receive(lua_State *L) { /* (size) -> a few bytes, descriptors... | nothing */
+  char bytes[64];
+  int socket = sb_check_fd(L, 1), fds[SB_MAX_PASSED], count = 0;
+  size_t size = sb_min((size_t)luaL_checkinteger(L, 2), sizeof bytes);
+  lua_settop(L, 2);
+  SbDescriptor *owners[SB_MAX_PASSED];
+  for (int i = 0; i < SB_MAX_PASSED; i++)
+    owners[i] = sb_new_descriptor(L);
+  ssize_t received = sb_receive_fds(socket, bytes, size, fds, SB_MAX_PASSED);
+  for (; count < SB_MAX_PASSED && fds[count] >= 0; count++)
+    owners[count]->fd = fds[count];
+  if (received <= 0) return 0;
+  lua_pushlstring(L, bytes, (size_t)received);
+  lua_replace(L, 2);
+  lua_settop(L, 2 + count);
+  return 1 + count;
+}
+
+static int descriptor_is_drained(lua_State *L) { /* () -> whether nothing waits to be read */
+  int size;
+  lua_pushboolean(L, ioctl(sb_check_fd(L, 1), FIONREAD, &size) == 0 && size == 0);
+  return 1;
+}
+
+static int descriptor_write_at(lua_State *L) { /* (offset, a few bytes) -> whether they went */
+  size_t size;
+  const char *bytes = luaL_checklstring(L, 3, &size);
+  off_t offset = luaL_checkinteger(L, 2);
+  lua_pushboolean(L, pwrite(sb_check_fd(L, 1), bytes, size, offset) == (ssize_t)size);
+  return 1;
+}
+
+static void *close_number(void *fd) { return close((int)(intptr_t)fd), NULL; }
+
+static int descriptor_close_apart(lua_State *L) { /* on a thread, if one can be had */
+  SbDescriptor *descriptor = sb_check_descriptor(L, 1);
+  void *fd = (void *)(intptr_t)descriptor->fd; // NOLINT(performance-no-int-to-ptr)
+  if (descriptor->fd >= 0 && sb_start_thread(close_number, fd) == 0) descriptor->fd = -1;
+  return descriptor_close(L);
 }
 
 static int descriptor_shutdown(lua_State *L) {
@@ -172,6 +215,10 @@ void sb_descriptor_register(lua_State *L) {
                                      {"watch", descriptor_watch},
                                      {"read", descriptor_read},
                                      {"send", descriptor_send},
+                                     {"receive", descriptor_receive},
+                                     {"is_drained", descriptor_is_drained},
+                                     {"write_at", descriptor_write_at},
+                                     {"close_apart", descriptor_close_apart},
                                      {"shutdown", descriptor_shutdown},
                                      {"ring", descriptor_ring},
                                      {NULL, NULL}};

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "common/binding/script.h"
+#include "common/control.h"
 #include "programs/stage/staged.h"
 
 /* The host's socket is standard output. */
@@ -25,6 +26,18 @@ static int is_alone(lua_State *L) { /* () -> whether the host has gone */
   return 1;
 }
 
+static int lend(lua_State *L) { /* (a few bytes, descriptors...) -> whether they went to the host */
+  size_t size;
+  const char *bytes = luaL_checklstring(L, 1, &size);
+  int fds[SB_MAX_PASSED], count = lua_gettop(L) - 1;
+  luaL_argcheck(L, count <= SB_MAX_PASSED, 2, "too many descriptors");
+  for (int i = 0; i < count; i++)
+    fds[i] = (int)luaL_checkinteger(L, i + 2);
+  struct iovec part = {(void *)bytes, size};
+  lua_pushboolean(L, sb_send_fds(SB_CONTROL_FD, &part, 1, fds, (size_t)count) == (ssize_t)size);
+  return 1;
+}
+
 static void prepare(lua_State *L) {
   sb_entries_register(L);
   sb_contents_register(L);
@@ -32,7 +45,8 @@ static void prepare(lua_State *L) {
   sb_pack_register(L);
   sb_watch_register(L);
   sb_view_register(L);
-  static const luaL_Reg functions[] = {{"receive", receive}, {"is_alone", is_alone}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {
+      {"receive", receive}, {"is_alone", is_alone}, {"lend", lend}, {NULL, NULL}};
   luaL_setfuncs(L, functions, 0);
 }
 

@@ -41,7 +41,8 @@ static bool ask_script(void *context, const char *path) {
   return enters;
 }
 
-static int watch_poll(lua_State *L) { /* () -> kinds by path, whether that is all there is */
+/* () -> kinds by path, whether that is all there is, sb_watcher_queue if there is one */
+static int watch_poll(lua_State *L) {
   static const char *const KINDS[] = {"gone", "file", "directory", "unreadable", "link", "other"};
   Watch *watch = lua_touserdata(L, lua_upvalueindex(1));
   watch->polling = L;
@@ -57,7 +58,9 @@ static int watch_poll(lua_State *L) { /* () -> kinds by path, whether that is al
   }
   watch->mark = sb_watcher_mark(watch->watcher);
   lua_pushboolean(L, since == 0);
-  return 2;
+  int queue = sb_watcher_queue(watch->watcher);
+  if (queue >= 0) lua_pushinteger(L, queue);
+  return queue < 0 ? 2 : 3;
 }
 
 static int watch_new(lua_State *L) { /* (root, may_enter?) -> poll */

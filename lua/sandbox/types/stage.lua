@@ -53,6 +53,7 @@
 ---@field literal fun(bytes: string): string The lines of a git binary hunk.
 ---@field receive fun(): string? The host's next bytes, unless it has gone.
 ---@field is_alone fun(): boolean Whether the host has gone.
+---@field lend fun(bytes: string, ...: integer): boolean Sends descriptors, on descriptor 3.
 ---@field look fun(root: sandbox.stage.Root, path: string): sandbox.stage.Look?
 ---@field watch fun(root: integer, may_enter?: fun(path: string, count: integer): any): function
 ---Each call of the result gives the kinds of the paths that have changed, and whether that is all.

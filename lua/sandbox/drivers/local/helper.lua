@@ -25,6 +25,7 @@ local tables = require "sandbox.base.tables"
 ---@field program? string One that is installed beside the core. The default is sandbox-stage.
 ---@field arguments? string[]
 ---@field wrapper? string[] A command line that the program's is appended to.
+---@field extra? sandbox.core.Descriptor It becomes the helper's descriptor 3.
 ---@field confirm? fun(): boolean Answers the helper's question.
 ---@field timeout? number Seconds, for `run`.
 
@@ -105,7 +106,7 @@ local function spawn(name, request, given)
   local process, failure = nil, errors_out
   if complaints then
     local _ <close> = errors_out
-    process, failure = core.spawn(line, { input, output, errors_out })
+    process, failure = core.spawn(line, { input, output, errors_out, given.extra })
   end
   if not (process and complaints) then
     socket:close()
@@ -147,7 +148,7 @@ end
 
 ---Starts a sandbox-stage that answers `ask` until `hang_up`, and then calls `leave` of each module
 ---that it has used. Its `result` is resolved when it has ended.
----@param given? sandbox.HelperOptions Only `wrapper` counts.
+---@param given? sandbox.HelperOptions Only `wrapper` and `extra` count.
 ---@return sandbox.Helper?, sandbox.Error?
 function Helper.stay(given)
   local helper, unstarted = spawn("sandbox-stage", { stays = true }, given or {})

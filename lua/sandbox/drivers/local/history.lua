@@ -3,12 +3,14 @@
 local Future = require "sandbox.base.runtime.future"
 local Helper = require "sandbox.drivers.local.helper"
 local Mutex = require "sandbox.base.runtime.mutex"
+local Standstill = require "sandbox.drivers.local.standstill"
 local core = require "sandbox.core"
 local defer = require "sandbox.base.runtime.defer"
 local errors = require "sandbox.errors"
 local host_paths = require "sandbox.services.host.paths"
 local path = require "sandbox.base.path"
 local scheduler = require "sandbox.base.runtime.scheduler"
+local spans = require "sandbox.services.spans"
 local tables = require "sandbox.base.tables"
 local variables = require "sandbox.services.host.variables"
 
@@ -23,7 +25,8 @@ local variables = require "sandbox.services.host.variables"
 ---@field private home string
 ---@field private driver? sandbox.LocalDriver
 ---@field private helper? sandbox.Helper
----@field private session string This handle's name in the log.
+---@field private standstill? sandbox.Standstill That helper's.
+---@field private session string This handle's name in the history.
 ---@field private places? table What the helper was last told of the rules.
 ---@field private rules? sandbox.Rules Of a sandbox that is not running.
 ---@field private turn sandbox.Mutex
@@ -119,16 +122,38 @@ function History:is_calm()
 end
 
 ---@private
+---@return string packed The spans that count, the oldest first.
+function History:open_spans()
+  local packed = {}
+  for _, number in ipairs(tables.sorted_keys(self.spans)) do
+    local span = self.spans[number]
+    packed[#packed + 1] = not self.pauses[span] and spans.pack(span, self.id) or nil
+  end
+  return table.concat(packed)
+end
+
+---@private
+---@return sandbox.Error?
+function History:start_helper()
+  local ours, theirs = core.socketpair()
+  if not ours then return theirs end
+  local _ <close> = theirs
+  local _ <close> = defer(function() return self.helper or ours:close() end)
+  self.standstill, self.places = Standstill.new(ours), nil
+  local helper, unstarted = Helper.stay { extra = theirs }
+  self.helper = helper
+  return unstarted
+end
+
+---@private
 function History:send(request)
   if self.is_closed then return nil, errors.new("closed", "the sandbox is closed") end
   local driver = self.driver
   local is_layered = driver and driver.layers and driver.layers.workspace
   if driver and is_layered and driver.channel.failure then return nil, driver.channel.failure end
-  if not self.helper then
-    local helper, unstarted = Helper.stay()
-    if not helper then return nil, unstarted end
-    self.helper, self.places = helper, nil
-  end
+  local unstarted = not self.helper and self:start_helper()
+  if unstarted then return nil, unstarted end
+  local helper, standstill = assert(self.helper), assert(self.standstill)
   local places = self.driver and self.driver.places or self
   if self.places ~= places then
     request.covered = self:covered()
@@ -137,14 +162,15 @@ function History:send(request)
     request.open.limits, request.open.only_undoes = History.LIMITS, not self.driver
     request.open.is_home = self.workspace == core.realpath(variables.path("HOME") or "/")
   end
-  request.spans, request.is_calm = {}, self:is_calm()
-  for number, span in pairs(self.spans) do
-    local key = ("%s.%d.%s"):format(self.session, number, span.step)
-    request.spans[key] = not self.pauses[span] and tables.merge(span, { box = self.id }) or nil
-  end
-  local reply, err = self.helper:ask(request)
+  request.spans, request.is_calm = self:open_spans(), self:is_calm()
+  standstill:doubt()
+  local reply, err = helper:ask(request)
   self.places = reply and places
-  if err and err.interrupted then self.helper = nil end
+  if reply and reply.loan then standstill:begin(reply.loan, request.spans) end
+  if err and err.interrupted then
+    standstill:close(true)
+    self.helper = nil
+  end
   return reply, err
 end
 
@@ -165,6 +191,18 @@ function History:ask(operation, request)
   end
   if reply and operation == "checkpoint" then self.start = self.start or reply.id end
   return reply, err
+end
+
+---Has the history know which spans are open from now on. That takes a checkpoint, unless nothing
+---has changed since the last.
+---@private
+---@param witness? sandbox.history.Witness
+---@return sandbox.Error?
+function History:post_spans(witness)
+  local is_idle = not self.turn.held and self.helper and not self.helper.result:done()
+  local is_current = is_idle and self.places == (self.driver and self.driver.places or self)
+  if is_current and assert(self.standstill):post(self:open_spans()) then return nil end
+  return select(2, self:ask("checkpoint", { witness = witness }))
 end
 
 ---Takes a checkpoint in the background, so that the next has little to do.
@@ -213,7 +251,7 @@ end
 ---@param span sandbox.history.Span
 ---@param is_command? boolean All its work is a command, whose writes a supervisor can see.
 ---@return table? open For a `<close>` variable.
----@return string|sandbox.Error checkpoint From just before.
+---@return sandbox.Error?
 function History:span(span, is_command)
   local number = self.count + 1
   self.count = number
@@ -222,20 +260,20 @@ function History:span(span, is_command)
     local goes_on = self:is_busy_between_calls()
     self.spans[number] = nil
     self.spans[0] = goes_on and tables.merge(span, { unsure = true }) or nil
-    self:ask("checkpoint", { witness = self:take_witness(number) })
+    self:post_spans(self:take_witness(number))
   end)
   if not self.turn:await() then return nil, errors.cancelled() end
   self.spans[number] = span -- only now, or an earlier request would open it too soon
-  local reply, err = self:ask("checkpoint")
-  if not reply then
+  local err = self:post_spans()
+  if err then
     self.spans[number] = nil
-    return nil, assert(err)
+    return nil, err
   end
   if is_command then
     local driver = self.driver --[[@as table]]
     self.commands[number], driver.witness = (coroutine.running()), driver.witness or {}
   end
-  return open, reply.id
+  return open
 end
 
 ---Until it is closed, the open spans that were made with this very table do not count.
@@ -246,10 +284,18 @@ function History:pause(span)
     local _ <close> = scheduler.shield()
     count = (self.pauses[span] or 0) + count
     self.pauses[span] = count > 0 and count or nil
-    self:ask("checkpoint")
+    self:post_spans()
   end
   add(1)
   return defer(function() add(-1) end)
+end
+
+---@private
+function History:hang_up()
+  if not self.helper then return end
+  local has_ended = self.helper.result:done()
+  assert(self.standstill):close(has_ended)
+  if not has_ended then self.helper:hang_up() end
 end
 
 ---Ends the helper, and waits for that. The next request starts another.
@@ -257,7 +303,7 @@ function History:let_go()
   local _ <close> = scheduler.shield()
   local _ <close> = self.turn:take()
   if not self.helper then return end
-  if not self.helper.result:done() then self.helper:hang_up() end
+  self:hang_up()
   self.helper:wait()
   self.helper = nil
 end
@@ -265,7 +311,7 @@ end
 ---The helper finishes what it is at, and ends. Safe in a finalizer.
 function History:close()
   self.is_closed = true
-  if self.helper and not self.helper.result:done() then self.helper:hang_up() end
+  self:hang_up()
 end
 History.__close = History.close
 

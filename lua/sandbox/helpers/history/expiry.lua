@@ -6,7 +6,6 @@ local version = require "sandbox.helpers.history.version"
 local expiry = {}
 
 local DAY = 24 * 60 * 60
-local SLACK = 2000 -- idle records, each of which slows down the next process that opens the log
 
 ---The index of the first record of the latest run, which no size pushes out.
 local function latest_run(records)
@@ -25,8 +24,8 @@ end
 function expiry.prune(log, limits)
   local records, oldest = log.records, os.time() - limits.seconds
   local is_full = log.pack.used > math.max(limits.bytes * 3 // 4, log.bytes + limits.bytes // 8)
-  local is_long, is_slack = #records > limits.records, log.idle > SLACK + log.count // 10
-  if not (is_full or is_long or is_slack or records[1] and records[1].time < oldest) then return end
+  local is_long = #records > limits.records
+  if not (is_full or is_long or records[1] and records[1].time < oldest) then return end
   local spared, count = latest_run(records), 0
   local excess = is_full and log.pack.used - limits.bytes // 2 or 0
   for i, record in ipairs(records) do
@@ -42,7 +41,7 @@ function expiry.prune(log, limits)
       if old and old ~= new then excess = excess - version.content(old) end
     end
   end
-  if count > 0 or is_slack then log:drop(count) end
+  if count > 0 then log:drop(count) end
 end
 
 local function age(root, path)

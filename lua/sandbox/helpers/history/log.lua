@@ -8,21 +8,11 @@ local files = require "sandbox.helpers.stage.files"
 local stage = require "sandbox.stage"
 local version = require "sandbox.helpers.history.version"
 
----A time in which a sandbox, or an undo, was at work. What changed in it counts as its doing.
----@class sandbox.history.Span
----@field box? string
----@field run? string
----@field step? integer
----@field label? string
----@field unsure? true It may have been at work: it had left a process running, or it was killed.
----@field is_undo? boolean It takes changes back, so a redo can reverse it.
-
 ---@class sandbox.history.Record
 ---@field number integer
 ---@field time integer
 ---@field by? sandbox.history.Span[] Without any, the changes are the host's.
 ---@field is_foreign? true Others' changes to the git directory outside, which are never taken back.
----@field open? table<string, sandbox.history.Span> The spans that go on, by session and number.
 ---@field reverts? integer[] The records that this one takes back.
 ---@field trusted? string[] See git.lua.
 ---@field plan? sandbox.history.Plan A restore that has begun.
@@ -36,7 +26,6 @@ local version = require "sandbox.helpers.history.version"
 ---@field name string Tells this log from an earlier one of the same workspace.
 ---@field first integer The oldest checkpoint that is kept.
 ---@field changed integer The latest one at which anything changed.
----@field idle integer How many records only open or close a span.
 ---@field records sandbox.history.Record[]
 ---@field manifest table<string, string> The latest version of each path.
 ---@field stamps table<string, integer> What each path had when that was read.
@@ -128,7 +117,6 @@ function Log:take(record)
   end
   self.records[#self.records + 1] = record
   if record.changes ~= "" then self.changed = record.number end
-  if record.changes == "" and not record.reverts then self.idle = self.idle + 1 end
 end
 
 ---Puts a new file in place of the log, in one step.
@@ -160,7 +148,7 @@ function Log:reopen()
   end
   self.file, self.at, self.name, self.first = file, after - 1, header.name, header.first
   self.records, self.manifest, self.stamps, self.trusted, self.left_out = {}, {}, {}, {}, {}
-  self.count, self.bytes, self.idle, self.changed = 0, 0, 0, self.first
+  self.count, self.bytes, self.changed = 0, 0, self.first
   self.pack = Pack.open(self.directory)
 end
 
@@ -173,11 +161,12 @@ function Log:forget()
 end
 
 ---Reads what other processes have added.
+---@return true? has_read
 function Log:catch_up()
   local size = self.file and stage.size(self.file)
   if not size then self:reopen() end
   size = size or assert(stage.size(self.file))
-  if size == self.at then return end
+  if size == self.at then return nil end
   local bytes, at = stage.read_at(self.file, self.at, size - self.at), 1
   local stored = stage.size(self.pack.file)
   while true do
@@ -188,6 +177,7 @@ function Log:catch_up()
   end
   self.at = self.at + at - 1
   if self.at < size then stage.cut(self.file, self.at) end
+  return true
 end
 
 ---Waits for the other processes.
@@ -225,11 +215,11 @@ function Log:sync()
   stage.sync(self.directory, "log")
 end
 
----Drops the oldest records and the idle ones, and the contents that only they refer to.
+---Drops the oldest records, and the contents that only they refer to.
 ---@param count integer
 function Log:drop(count)
   local last, kept, sizes, ending = self:last(), {}, {}, 0
-  local whole = { number = last.number + 1, time = os.time(), open = last.open, trusted = {} }
+  local whole = { number = last.number + 1, time = os.time(), trusted = {} }
   local changes = {}
   for path, text in pairs(self.manifest) do
     changes[#changes + 1] = Log.change(path, text, text, self.stamps[path])

@@ -19,7 +19,7 @@ local session
 local function operation(work)
   return function(request)
     session = session or Session.open(request.open)
-    session.spans = request.spans or {}
+    session.spans = request.spans
     if request.covered then
       local _ <close> = session.log:hold()
       session.survey:cover(request.covered)
@@ -127,7 +127,8 @@ end
 
 operations.checkpoint = operation(function(request, log)
   local id = ("%s-%d"):format(log.name, log.changed)
-  return { id = id, left_out = request.names_left_out and report.left_out(log) or nil }
+  local left_out = request.names_left_out and report.left_out(log) or nil
+  return { id = id, left_out = left_out, loan = session:lend() }
 end)
 
 operations.versions = operation(function(request, log)

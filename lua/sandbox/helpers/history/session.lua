@@ -9,6 +9,7 @@ local git = require "sandbox.helpers.history.git"
 local outer = require "sandbox.helpers.history.outer"
 local report = require "sandbox.helpers.history.report"
 local restore = require "sandbox.helpers.history.restore"
+local spans = require "sandbox.services.spans"
 local stage = require "sandbox.stage"
 local tables = require "sandbox.base.tables"
 local version = require "sandbox.helpers.history.version"
@@ -21,8 +22,11 @@ local version = require "sandbox.helpers.history.version"
 ---@class sandbox.history.Session
 ---@field log sandbox.history.Log
 ---@field survey sandbox.history.Survey
----@field spans table<string, sandbox.history.Span> This session's open ones.
----@field id string
+---@field spans string This session's that are open from the next checkpoint on, packed.
+---@field private name string Of its file.
+---@field private file? integer
+---@field private may_be_shared? boolean Other sessions may have files.
+---@field private loan? integer The survey's generation when the host was last lent its queues.
 ---@field private limits table<string, integer>
 ---@field private inputs table<string, true> See git.trust.
 local Session = {}
@@ -56,8 +60,8 @@ function Session.open(given)
     local users = stage.file(directory, "users")
     stage.flock(users, "shared")
   until stage.size(users)
-  local self = { id = given.id, limits = given.limits, spans = {}, inputs = {} }
-  self.log = Log.open(directory)
+  local self = { name = "session-" .. given.id, limits = given.limits, spans = "", inputs = {} }
+  self.log, self.may_be_shared = Log.open(directory), true
   local top = given.view and stage.find_view(table.unpack(given.view))
     or stage.open(given.workspace)
   self.survey = Survey.new(top, self.log, given)
@@ -67,35 +71,57 @@ function Session.open(given)
   return setmetatable(self, Session)
 end
 
----A session that has opened a span holds the lock of a file for as long as it lives.
+local function unsure(span) return tables.merge(span, { unsure = true }) end
+
+local function read(file) return spans.unpack(stage.read_at(file, 0, stage.size(file) or 0)) end
+
+---The session's file says which of its spans are open, and is locked for as long as it lives.
 ---@private
-function Session:has_died(id)
-  local file = stage.file(self.log.directory, "session-" .. id)
-  local has_died = stage.flock(file, "alone_or_fail")
-  stage.close(file)
-  if has_died then stage.remove(self.log.directory, "session-" .. id) end
-  return has_died
+function Session:register()
+  if self.file then return self.file end
+  self.log:append {} -- which has the others look for it
+  local file = stage.file(self.log.directory, self.name)
+  stage.flock(file, "shared") -- the host may still have an earlier helper's lock
+  self.file = file
+  return file
 end
 
+---Who may have been at work since the last checkpoint.
 ---@private
----@return sandbox.history.Span[] by Who may have been at work since the last record.
----@return table<string, sandbox.history.Span> open Who goes on.
----@return sandbox.history.Span[] doubted As `by`, for what this session was not seen to write.
----That is the doing of any other that is at work.
+---@return sandbox.history.Span[] own
+---@return sandbox.history.Span[] others The spans of other sessions.
+---@return string[] ended The files of those that have died.
+---@return boolean is_alone No other session has a span that goes on.
 function Session:actors()
-  local by, open, doubted, others = {}, tables.copy(self.spans), {}, {}
-  for key, span in pairs(self.log:last().open or {}) do
-    local id = key:match("^%x+")
-    local has_died = id ~= self.id and self:has_died(id)
-    by[#by + 1] = has_died and tables.merge(span, { unsure = true }) or span
-    doubted[#by] = id == self.id and tables.merge(span, { unsure = true }) or by[#by]
-    if not doubted[#by].unsure then others[#others + 1] = span end
-    if id ~= self.id and not has_died then open[key] = span end
+  local directory, others, ended, is_alone = self.log.directory, {}, {}, true
+  local may_be_shared = false
+  for _, name in ipairs(self.may_be_shared and stage.list(directory, "") or {}) do
+    if name == self.name then
+      self:register()
+    elseif name:find("^session%-") then
+      local file = stage.file(directory, name)
+      local has_died = stage.flock(file, "alone_or_fail")
+      for _, span in ipairs(read(file)) do
+        others[#others + 1], is_alone = has_died and unsure(span) or span, is_alone and has_died
+      end
+      stage.close(file)
+      ended[#ended + 1], may_be_shared = has_died and name or nil, true
+    end
   end
-  if next(self.spans) and not self.is_registered then
-    self.is_registered = stage.flock(stage.file(self.log.directory, "session-" .. self.id), "alone")
+  self.may_be_shared = may_be_shared
+  return self.file and read(self.file) or {}, others, ended, is_alone
+end
+
+---Whose a change is that this session was not seen to make: that of any other that is at work.
+local function suspects(own, others)
+  local sure, all = {}, tables.append({}, others)
+  for _, span in ipairs(others) do
+    sure[#sure + 1] = not span.unsure and span or nil
   end
-  return by, open, others[1] and others or doubted
+  for _, span in ipairs(own) do
+    all[#all + 1] = unsure(span)
+  end
+  return sure[1] and sure or all
 end
 
 local function joined(changes)
@@ -138,22 +164,34 @@ function Session:checkpoint(how)
   local log = self.log
   local by_path = self.survey:changes(how.may_give_up)
   local doubtful, foreign = take_unseen(by_path, how.witness)
-  local changes, by, open, doubted = joined(by_path), self:actors()
-  if changes ~= "" or not tables.same_keys(open, log:last().open or {}) then
-    local makers = changes ~= "" and by[1] and by or nil
-    log:append { changes = changes, by = makers, open = next(open) and open or nil }
+  local changes, own, others, ended, is_alone = joined(by_path), self:actors()
+  if changes ~= "" then
+    local by = tables.append(tables.append({}, own), others)
+    log:append { changes = changes, by = by[1] and by or nil }
   end
   -- These come second, so that an undo which starts at the command's changes meets them.
-  if foreign ~= "" then
-    log:append { changes = foreign, is_foreign = true, open = log:last().open }
-  end
-  if doubtful ~= "" then log:append { changes = doubtful, by = doubted, open = log:last().open } end
+  if foreign ~= "" then log:append { changes = foreign, is_foreign = true } end
+  if doubtful ~= "" then log:append { changes = doubtful, by = suspects(own, others) } end
   self.survey:settle()
-  for key in pairs(open) do
-    if not self.spans[key] then return end
+  for _, name in ipairs(ended) do
+    stage.remove(log.directory, name)
   end
-  local trusted = how.is_calm and git.trust(log, self.inputs)
-  if trusted then log:append { trusted = trusted, open = log:last().open } end
+  if self.spans ~= "" or own[1] then stage.write_at(self:register(), 0, self.spans .. spans.END) end
+  local trusted = is_alone and how.is_calm and git.trust(log, self.inputs)
+  if trusted then log:append { trusted = trusted } end
+end
+
+---Lets the host go on by itself until something changes (drivers/local/standstill.lua).
+---@return integer? loan Nil if a checkpoint could have work to do without that.
+function Session:lend()
+  local survey = self.survey
+  if not (self.file and survey.queues) or next(self.inputs) then return nil end
+  local loan = survey.generation
+  local message = spans.LOAN:pack(loan, #survey.queues + 1)
+  if self.loan ~= loan and stage.lend(message, self.file, table.unpack(survey.queues)) then
+    self.loan = loan
+  end
+  return self.loan == loan and loan or nil
 end
 
 ---Carries out the plan that is the last record, and records what that has changed.
@@ -161,7 +199,7 @@ end
 ---@return sandbox.history.Restore
 function Session:finish_restore()
   local log = self.log
-  local plan, open = assert(log:last().plan), log:last().open
+  local plan = assert(log:last().plan)
   -- Against an apply. A sandbox can hold this lock too, which must not prevent an undo.
   local is_locked, lock = pcall(stage.lock, self.survey.root, "")
   local is_done, done = pcall(restore, self.survey, log, plan)
@@ -175,7 +213,7 @@ function Session:finish_restore()
     own[path], changes[path] = changes[path], nil
   end
   local reverts = not next(done.failures) and plan.reverts or nil
-  log:append { changes = joined(own), by = { plan.by }, reverts = reverts, open = open }
+  log:append { changes = joined(own), by = { plan.by }, reverts = reverts }
   self:checkpoint {}
   return done
 end
@@ -183,7 +221,7 @@ end
 ---@param plan sandbox.history.Plan
 ---@return sandbox.history.Restore
 function Session:restore(plan)
-  self.log:append { plan = plan, open = self.log:last().open }
+  self.log:append { plan = plan }
   self.log:sync() -- what is about to be replaced may have no other copy
   return self:finish_restore()
 end
@@ -193,7 +231,7 @@ end
 ---@return any
 function Session:exclusively(work)
   local log <close> = self.log:hold()
-  log:catch_up()
+  self.may_be_shared = log:catch_up() or self.may_be_shared
   local plan, finished = log:last().plan, nil
   if plan then
     self.survey:begin_round()
@@ -207,12 +245,16 @@ end
 
 ---A command whose host has died may go on for a moment, so its span is left for the next to end.
 function Session:close()
-  local has_spans = next(self.spans)
-  for key, span in pairs(self.spans) do
-    self.spans[key] = not span.unsure and span or nil
+  if not self.file then return end
+  local left = {}
+  for i, span in ipairs(read(self.file)) do
+    left[i] = span.unsure and "" or spans.pack(span, assert(span.box))
   end
-  if has_spans then self:exclusively(function() self:checkpoint {} end) end
-  if self.is_registered then stage.remove(self.log.directory, "session-" .. self.id) end
+  self.spans = table.concat(left)
+  if left[1] then self:exclusively(function() self:checkpoint {} end) end
+  local _ <close> = self.log:hold()
+  if self.spans == "" then stage.remove(self.log.directory, self.name) end
+  stage.flock(self.file, "release") -- a child that the host has forked may have a copy
 end
 
 return Session

@@ -9,6 +9,8 @@ local version = require "sandbox.helpers.history.version"
 
 ---@class sandbox.history.Survey
 ---@field root sandbox.stage.Root
+---@field queues? integer[] One is readable once anything has changed. Nil if that could be missed.
+---@field generation integer It grows whenever they are replaced.
 ---@field private log sandbox.history.Log
 ---@field private limits table<string, integer>
 ---@field private given table
@@ -42,6 +44,7 @@ end
 function Survey.new(root, log, given)
   local fields = { root = root, log = log, limits = given.limits, given = given, pending = {} }
   fields.covers, fields.covered_earlier, fields.restored = covers_nothing, covers_nothing, {}
+  fields.generation = 0
   return setmetatable(fields, Survey)
 end
 
@@ -68,6 +71,7 @@ end
 function Survey:graft(layout)
   if self.outer and layout and self.outer.common == layout.common then return end
   if self.outer then stage.close(self.outer.root) end
+  self.generation = self.generation + 1
   local is_open, root = pcall(stage.open, layout and layout.common --[[@as string]])
   self.outer = layout
       and is_open
@@ -209,8 +213,9 @@ end
 function Survey:take_events()
   self:begin_round()
   self.poll = self.poll or stage.watch(self.root, function(...) return self:may_enter(...) end)
-  local paths, is_whole = self.poll()
+  local paths, is_whole, queue = self.poll()
   local graft = self.outer
+  self.queues, self.generation = queue and { queue }, self.generation + (is_whole and 1 or 0)
   if graft then
     local function named(rest) return rest == "" and outer.TOP or outer.TOP .. "/" .. rest end
     graft.poll = graft.poll
@@ -218,7 +223,9 @@ function Survey:take_events()
         graft.root,
         function(rest, count) return self:may_enter(named(rest), count) end
       )
-    local found, is_all = graft.poll()
+    local found, is_all, other = graft.poll()
+    self.queues = queue and other and { queue, other }
+    self.generation = self.generation + (is_all and 1 or 0)
     for rest, kind in pairs(found) do
       paths[named(rest)] = kind
     end
