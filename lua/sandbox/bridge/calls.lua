@@ -6,7 +6,7 @@
 local connect, directory, is_host = ...
 
 local calls = {}
-local exchange, handles, call, request
+local exchange, handles, call, follow, request
 
 local resume, running, yield = coroutine.resume, coroutine.running, coroutine.yield
 local unpack = table.unpack or rawget(_G, "unpack")
@@ -72,7 +72,6 @@ local function closer(object)
 end
 
 local OPERATIONS = {
-  run = function(action, ...) return action(...) end,
   set = function(object, key, value) object[key] = value end,
   length = function(object) return #object end,
   text = tostring,
@@ -108,6 +107,7 @@ function OPERATIONS.release(collected)
 end
 
 local function dispatch(verb, subject, ...)
+  if verb == "run" then return outcome(pcall(subject, ...)) end
   if verb == "resume" then return report(subject, resume(subject, ...)) end
   if verb ~= "start" then return outcome(pcall(OPERATIONS[verb], subject, ...)) end
   local thread = coroutine.create(pcall_yields and protected or run)
@@ -118,7 +118,7 @@ end
 -- For as long as either message has more pages, the reply has a link, which the next page takes.
 -- The reply's values come with its first page, and later ones only fill their tables.
 local function finish(verb, draft, copies, link, ...)
-  if not link then return ... end
+  if not link then return follow(...) end
   calls.pause(verb)
   if not ... then return finish(verb, exchange(draft, copies, link)) end
   return finish(verb, draft, copies, (select(3, exchange(nil, copies, link))), ...)
@@ -129,17 +129,17 @@ local function reply(server, outer, ...)
   return finish("resume", exchange(nil, nil, nil, "resume", server, outcome(...)))
 end
 
-local function follow(verb, ...)
+function follow(verb, ...)
   if verb == "return" then return ... end
   if verb == "raise" then error((...), 0) end
   if verb == "call" then return follow(yield(MESSAGE, outcome(try(...)))) end
   local server, outer = ..., servers[running()]
   if verb == "yield" then return request("resume", server, lend(yield(select(2, ...)))) end
   servers[running()] = server
-  return follow(reply(server, outer, try(select(2, ...))))
+  return reply(server, outer, try(select(2, ...)))
 end
 
-function request(verb, ...) return follow(finish(verb, exchange(nil, nil, nil, verb, ...))) end
+function request(verb, ...) return finish(verb, exchange(nil, nil, nil, verb, ...)) end
 
 function call(proxy, ...)
   if not can_yield() then return request("run", proxy, ...) end
