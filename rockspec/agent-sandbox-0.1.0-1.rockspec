@@ -1,8 +1,9 @@
 rockspec_format = "3.0"
 package = "agent-sandbox"
 version = "0.1.0-1"
--- The project has no public address. `make rock` packs this archive into the source rock.
-source = { url = "agent-sandbox-0.1.0.tar.gz" }
+-- The project has no public address, so git is told where the repository is: see docs/install.md.
+-- LuaRocks drops the first scheme, and git rewrites only an address that has one.
+source = { url = "git+file://file:///agent-sandbox" }
 description = {
   summary = "An isolated place where an AI agent runs commands and edits files",
   detailed = "The module `sandbox` and the command `sandbox`. Isolation needs bubblewrap.",

@@ -3,7 +3,6 @@
 
 ROCKSPEC := $(wildcard rockspec/*.rockspec)
 ROCK := $(basename $(notdir $(ROCKSPEC)))
-ARCHIVE := $(shell echo $(ROCK) | sed 's/-[0-9]*$$//')
 DIST = .build/dist
 URL = file://$(CURDIR)
 export TREE URL
@@ -17,7 +16,9 @@ SUITE := $(wildcard spec/conformance/*.lua) \
 LUAROCKS = MAKEFLAGS=-s LUAROCKS_CONFIG="$(CURDIR)/rockspec/luarocks-config.lua" \
   LLHTTP_SHARE="$(abspath $(LLHTTP_SHARE))" luarocks --lua-version=$(HOST_LUA)
 INTO_TREE = --tree="$$(printf '%s\n' "$$TREE" | sed "s|^~/|$$HOME/|")"
-with_source = { cat "$(CURDIR)/$(ROCKSPEC)"; printf 'source = { url = [[%s]] }\n' "$(1)"; }
+# Has git read the rockspec's source address as URL.
+FROM_URL = GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.$${URL\#git+}.insteadOf" \
+  GIT_CONFIG_VALUE_0=file:///agent-sandbox
 
 tree:
 	@test -n "$$TREE" || { echo 'say where to install: add TREE=DIR' >&2; exit 2; }
@@ -27,21 +28,15 @@ tree:
 install: tree ## Install this checkout into TREE=DIR
 	@$(LUAROCKS) make $(INTO_TREE) $(ROCKSPEC)
 
-rock: ## Pack a source rock into .build/dist
+rock: ## Pack the last commit as a source rock, into .build/dist
 	@$(call set_up,rock)
-	@mkdir -p $(DIST)
-	@tar -czf $(DIST)/$(ARCHIVE).tar.gz --transform 's|^|$(ARCHIVE)/|' \
-	  LICENSE Makefile csrc lua rockspec $(SUITE)
-	@cp $(ROCKSPEC) $(DIST) && cd $(DIST) && rm -f $(ROCK).src.rock && \
-	  zip -q $(ROCK).src.rock $(ROCK).rockspec $(ARCHIVE).tar.gz
+	@mkdir -p $(DIST) && cd $(DIST) && $(FROM_URL) $(LUAROCKS) pack "$(CURDIR)/$(ROCKSPEC)"
 
 install-rock: tree rock ## Pack the source rock, and install that into TREE=DIR
 	@$(LUAROCKS) install $(INTO_TREE) $(DIST)/$(ROCK).src.rock
 
 install-git: tree ## Install the last commit of the repository at URL (default: this one) into TREE=DIR
-	@mkdir -p $(DIST)/git
-	@$(call with_source,git+$${URL#git+}) > $(DIST)/git/$(ROCK).rockspec
-	@$(LUAROCKS) build $(INTO_TREE) $(DIST)/git/$(ROCK).rockspec
+	@$(FROM_URL) $(LUAROCKS) build $(INTO_TREE) $(ROCKSPEC)
 
 test-install: ## As root: try the light rock and the embedded folder in a minimal Debian
 	@$(call set_up,build embed minimal)

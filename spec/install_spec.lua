@@ -49,11 +49,19 @@ describe("the rock", function()
     end
   )
 
-  it("is packed with the rockspec as it is checked in", function()
+  it("is packed by LuaRocks as it is checked in, once git knows where the repository is", function()
     local dir <close> = host.directory()
-    local packed =
-      host.run(MAKE .. " -s rock DIST=%s && unzip -p %s/*.rock '*.rockspec'", dir.path, dir.path)
-    assert.equal(host.run("cat rockspec/*.rockspec"), packed)
+    install(
+      dir,
+      [[export HOME=$PWD/..; unset LUA_PATH LUA_CPATH
+      git config --global url."file://$PWD".insteadOf file:///agent-sandbox
+      luarocks pack rockspec/*.rockspec; unzip -q *.rock -d ../packed]]
+    )
+    assert.equal(
+      host.run("cat rockspec/*.rockspec"),
+      (host.run("cat %s/*.rockspec", dir / "packed"))
+    )
+    assert.equal(files("lua"), files(dir / "packed/agent-sandbox/lua"))
   end)
 
   it("needs a TREE", function()
