@@ -8,6 +8,14 @@ local it = support.needing_overlays(it, pending)
 local sh, changes = support.sh, support.changes
 
 describe("box:apply", function()
+  it("gives files the present time, and leaves an output that was stale the older", function()
+    local scene <close> = support.scene { ["a.c"] = "1\n" }
+    sh(scene.box, "echo 2 | tee a.c a.o b.c >b.o; touch -d @1000 a.o b.c; touch -d @2000 a.c b.o")
+    assert(scene.box:apply())
+    assert.equal("a.c\nb.o\n", scene.host("find * -newer a.o -newer b.c | sort"))
+    assert.equal("", scene.host("find * -mmin +60"))
+  end)
+
   for name, case in pairs {
     changed = { "echo ours >> a", "echo theirs > a" },
     ["changed, between two edits,"] = { "echo 1 >> a", "echo 2 > a", "sed -i p a" },

@@ -15,6 +15,16 @@ local function changes(box, id)
 end
 
 describe("checkpoints without staged writes", function()
+  it("bring an ignored output back older than its source, so that it is built again", function()
+    local dir <close> =
+      host.directory { ["p/.gitignore"] = "*.o\n", ["p/a.c"] = "", ["p/a.o"] = "" }
+    local box <close> = assert(sandbox.open { workspace = dir / "p", state_dir = dir / "state" })
+    local before = assert(box:checkpoint())
+    sh(box, "echo 2 | tee a.c >a.o")
+    assert(box:rollback(before))
+    assert.equal("a.c\n", (host.run("cd %s; find a.* -newer a.o", dir / "p")))
+  end)
+
   for _, provider in ipairs { host.provider(), "local_shell", "filesystem" } do
     it("go back and forth in any order, on " .. provider, function()
       local dir <close> = host.directory()

@@ -1,6 +1,7 @@
 -- Internal: carries out a plan in the workspace. It replaces or removes only what the history has a
 -- copy of, and it can be done again from the start after a kill.
 local files = require "sandbox.helpers.stage.files"
+local ignored = require "sandbox.helpers.history.ignored"
 local stage = require "sandbox.stage"
 local tables = require "sandbox.base.tables"
 local version = require "sandbox.helpers.history.version"
@@ -123,6 +124,24 @@ function Restore:dress(path, text)
   self.touched[place] = true
 end
 
+---The history has no times. So what git ignores, which is mostly built from the rest, is made the
+---older: a build tool then makes it again, where it might have kept one that was stale.
+---@param began integer A time before any file was written.
+function Restore:age_outputs(wanted, began)
+  local top_of = ignored(self.root)
+  local function age(path)
+    local status = not path:find("^%.%./") and top_of(path, false) and stage.look(self.root, path)
+    if status and status.type == "file" then
+      stage.restore(self.root, path, status.mode, began - 1)
+    end
+  end
+  for path, text in pairs(wanted) do
+    if text and self.touched[path] and not self.copies[path] and version.type(text) == "file" then
+      pcall(age, path)
+    end
+  end
+end
+
 ---Calls `step` for each path, a directory before what is in it or after. A failure stops nothing.
 function Restore:each(by_path, is_reversed, step)
   local paths = tables.sorted_keys(by_path)
@@ -145,6 +164,7 @@ return function(survey, log, plan)
   for path, text in pairs(plan.wanted) do
     self.modes[path] = is_directory(text) and text or nil
   end
+  local began = stage.time()
   self:each(plan.moves, false, self.move)
   self:each(plan.wanted, true, function(_, path, text)
     local old = log.manifest[path]
@@ -160,6 +180,7 @@ return function(survey, log, plan)
     end
   end)
   self:each(plan.disabled, false, function(_, path, text) self:write(path, text, ".disabled") end)
+  self:age_outputs(plan.wanted, began)
   self:each(self.modes, true, self.dress)
   return self
 end

@@ -144,6 +144,22 @@ function journal.exclusively(directory, host, work)
   return work(state)
 end
 
+---New files get the present time, so that build tools see them as changed. They keep the order that
+---they had in the sandbox, or an output that was stale there would pass for fresh.
+local function date(host, items, copies)
+  local order, now = {}, stage.time()
+  for i in pairs(copies) do
+    order[#order + 1] = items[i].new.type == "file" and i or nil
+  end
+  table.sort(order, function(a, b) return items[a].new.modified > items[b].new.modified end)
+  local later
+  for _, i in ipairs(order) do
+    if later and items[i].new.modified < later then now = now - 1 end
+    later = items[i].new.modified
+    stage.restore(host, copies[i], changes.mode_for(items[i]), now)
+  end
+end
+
 local function prepare(entry, host, items, copies)
   local steps = {}
   stage.mkdir(host, entry.spare, files.PRIVATE)
@@ -166,6 +182,7 @@ local function prepare(entry, host, items, copies)
       mkdir = changes.is_directory(item.new) and item.new.mode & MOST | files.PRIVATE or nil,
     }
   end
+  date(host, items, copies)
   flush(host, steps, function(_, i) return ("%s/new %d"):format(entry.spare, i) end)
   stage.sync(host, entry.spare)
   return steps
