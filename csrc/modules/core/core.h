@@ -8,6 +8,7 @@
 void sb_loop_register(lua_State *L);
 void sb_descriptor_register(lua_State *L);
 void sb_host_register(lua_State *L);
+void sb_paths_register(lua_State *L);
 void sb_screen_register(lua_State *L);
 void sb_search_register(lua_State *L);
 void sb_text_register(lua_State *L);

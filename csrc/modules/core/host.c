@@ -46,22 +46,6 @@ static int host_random_id(lua_State *L) {
   return 1;
 }
 
-static int host_realpath(lua_State *L) {
-  const char *path = sb_check_text(L, 1);
-  char real[PATH_MAX];
-  if (!realpath(path, real)) return sb_fail_errno(L, errno, "find", path);
-  lua_pushstring(L, real);
-  return 1;
-}
-
-static int host_readlink(lua_State *L) {
-  char target[PATH_MAX];
-  ssize_t size = readlink(sb_check_text(L, 1), target, sizeof target);
-  if (size < 0) return 0;
-  lua_pushlstring(L, target, (size_t)size);
-  return 1;
-}
-
 static int host_stat(lua_State *L) { /* (path) -> table | nil, err */
   const char *path = sb_check_text(L, 1);
   struct stat status;
@@ -117,16 +101,10 @@ static int host_list(lua_State *L) {
 }
 
 void sb_host_register(lua_State *L) {
-  static const luaL_Reg functions[] = {{"now", host_now},
-                                       {"time", host_time},
-                                       {"uid", host_uid},
-                                       {"random_id", host_random_id},
-                                       {"realpath", host_realpath},
-                                       {"readlink", host_readlink},
-                                       {"stat", host_stat},
-                                       {"mkdir", host_mkdir},
-                                       {"list", host_list},
-                                       {"pid", host_pid},
+  static const luaL_Reg functions[] = {{"now", host_now},   {"time", host_time},
+                                       {"uid", host_uid},   {"random_id", host_random_id},
+                                       {"stat", host_stat}, {"mkdir", host_mkdir},
+                                       {"list", host_list}, {"pid", host_pid},
                                        {NULL, NULL}};
   luaL_setfuncs(L, functions, 0);
 

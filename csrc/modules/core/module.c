@@ -19,6 +19,7 @@ SB_EXPORT int luaopen_sandbox_core(lua_State *L) {
   sb_loop_register(L);
   sb_descriptor_register(L);
   sb_host_register(L);
+  sb_paths_register(L);
   sb_screen_register(L);
   sb_search_register(L);
   sb_text_register(L);

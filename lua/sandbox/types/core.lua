@@ -39,6 +39,20 @@ function core.realpath(path) end
 ---@return string? target Nil if the path is no link.
 function core.readlink(path) end
 
+---Whether a path is absolute and normalised, and passes no link as far as it exists. False when
+---that cannot be told.
+---@param path string
+---@return boolean
+function core.is_direct(path) end
+
+---The items whose `field` is at or above a path, as `path.below` has it, in their order.
+---@generic T: table
+---@param list T[]
+---@param field string
+---@param path string
+---@return T[]
+function core.above(list, field, path) end
+
 ---@param path string
 ---@return sandbox.core.Status?, sandbox.Error?
 function core.stat(path) end

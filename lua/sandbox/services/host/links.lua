@@ -11,6 +11,7 @@ local MAX_LINKS = 40
 ---@param test fun(real: string): boolean
 ---@return boolean
 function links.touches(given, test)
+  if core.is_direct(given) then return test(given) end
   local at, rest, count = given:find("^/") and "/" or core.realpath(".") or "/", given, 0
   while rest:find("[^/]") and count < MAX_LINKS do
     local name

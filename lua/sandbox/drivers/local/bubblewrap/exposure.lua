@@ -45,10 +45,7 @@ end
 ---@return boolean
 function Exposure:covers(real)
   scheduler.breathe()
-  for _, place in ipairs(self.places) do
-    if path.below(place.target, real) then return true end
-  end
-  return false
+  return core.above(self.places, "target", real)[1] ~= nil
 end
 
 ---@param real string

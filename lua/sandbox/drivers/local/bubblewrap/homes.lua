@@ -49,14 +49,6 @@ local function find(rules, sources)
   return found
 end
 
-local function passes_link(directory, name)
-  for step in name:gmatch("/[^/]+") do
-    directory = directory .. step
-    if core.readlink(directory) then return true end
-  end
-  return false
-end
-
 ---@param rules sandbox.Rules
 ---@param box sandbox.LocalDriver
 function homes.protect(rules, box)
@@ -68,7 +60,7 @@ function homes.protect(rules, box)
 
   local function protect(directory, name, kind)
     local given, is_shown = path.join(directory, name), false
-    local real = passes_link(directory, name) and core.realpath(given) or given
+    local real = not core.is_direct(given) and core.realpath(given) or given
     for _, source in ipairs(sources) do
       if path.below(real, source) then return end
       is_shown = is_shown or (path.below(source, given) or path.below(source, real)) ~= nil

@@ -47,8 +47,7 @@ return {
     if refusal then return nil, refusal end
     local line, descriptors = command_line.build(places, box)
     if not line then return nil, descriptors end
-    box.places = box.image and places or view.without_system(places)
-    box.unlaid = places
+    box.places, box.unlaid = places, places
     table.insert(line, command_line.GUEST)
     local flags = core.uid() == 0 and { "-d" } or {} -- seal the devices, which root would own
     return { program = line, descriptors = descriptors, flags = flags }

@@ -1,4 +1,5 @@
 -- Internal: a place is a host path that a sandbox sees. This answers questions about places.
+local core = require "sandbox.core"
 local errors = require "sandbox.errors"
 local links = require "sandbox.services.host.links"
 local path = require "sandbox.base.path"
@@ -28,14 +29,11 @@ local place_list = {}
 ---@param target string
 ---@return sandbox.Place?, string
 function place_list.showing(places, target)
-  local found, found_rest = nil, ""
-  for _, place in ipairs(places) do
-    local rest = path.below(place.target, target)
-    if rest and (not found or #place.target >= #found.target) then
-      found, found_rest = place, rest
-    end
+  local found
+  for _, place in ipairs(core.above(places, "target", target)) do
+    if not found or #place.target >= #found.target then found = place end
   end
-  return found, found_rest
+  return found, found and path.below(found.target, target) or ""
 end
 
 ---Whether there is a link on the way to a path below a place, in either of its layers.
@@ -55,7 +53,7 @@ end
 ---@return boolean
 function place_list.can_write(places, host_path)
   return links.touches(host_path, function(real)
-    for _, place in ipairs(places) do
+    for _, place in ipairs(core.above(places, "source", real)) do
       local rest = place.kind == "write" and path.below(place.source, real)
       if rest and place_list.showing(places, path.join(place.target, rest)) == place then
         return true

@@ -36,7 +36,7 @@ end
 ---Each mount that shows a host path, and the path inside.
 local function showings(mounts, source)
   local found = {}
-  for _, mount in ipairs(mounts) do
+  for _, mount in ipairs(core.above(mounts, "source", source)) do
     local rest = not mount.empty and path.below(mount.source, source)
     local target = rest and path.join(mount.target, rest)
     if target and showing(mounts, target) == mount then found[target] = mount end

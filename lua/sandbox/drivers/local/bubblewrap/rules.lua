@@ -67,7 +67,7 @@ end
 ---@return table[]
 function Rules:showings(source, kind)
   local found = {}
-  for _, mount in ipairs(self.mounts) do
+  for _, mount in ipairs(core.above(self.mounts, "source", source)) do
     local is_looser = not mount.empty and STRICTNESS[kind] > STRICTNESS[mount.kind]
     local rest = is_looser and path.below(mount.source, source)
     local target = rest and path.join(mount.target, rest)
@@ -131,11 +131,7 @@ function Rules:protect(given, kind, how)
     end
     return false
   end
-  if core.realpath(given) == given then
-    visit(given)
-  else
-    links.touches(given, visit)
-  end
+  links.touches(given, visit)
 end
 
 ---Shows a host file as a read-only one that holds `text`, which ends at any NUL.
@@ -149,12 +145,7 @@ end
 ---Whether a rule so far applies to a path inside.
 ---@param target string
 ---@return boolean
-function Rules:covers(target)
-  for _, rule in ipairs(self.laid) do
-    if path.below(rule.target, target) then return true end
-  end
-  return false
-end
+function Rules:covers(target) return core.above(self.laid, "target", target)[1] ~= nil end
 
 ---@return string[] host_paths That the rules so far hide.
 function Rules:hidden()

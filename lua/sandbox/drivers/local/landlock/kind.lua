@@ -29,7 +29,7 @@ function kind.launch(box)
     shown:close()
     return nil, failure
   end
-  box.places, box.unlaid = view.without_system(places), places
+  box.places, box.unlaid = places, places
   return {
     program = {
       os.getenv("SANDBOX_LANDLOCK_ABI") or NEWEST_ABI,

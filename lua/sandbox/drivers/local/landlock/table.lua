@@ -28,9 +28,8 @@ local function record_of(place, box)
   local source, content = place.source, place.content
   if place.empty then return "E" end
   if place.kind == "hide" and not core.stat(source) then return "E" end
-  if content and not (content:find("\0", 1, true) and content == text_file.bytes(source)) then
-    return "T", content:match("^[^\0]*")
-  end
+  if content and not content:find("\0", 1, true) then return "T", content end
+  if content and content ~= text_file.bytes(source) then return "T", content:match("^[^\0]*") end
   if place.kind ~= "write" then return "R", source end
   if source:find("^/dev/") and not path.below("/dev/shm", source) then return "D", source end
   return (place.own or source == box.directory .. "/workspace") and "O" or "W", source
