@@ -103,7 +103,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   SbBytes request = fuzz_take(&input, fuzz_byte(&input));
   int open_before = fuzz_open_fds(), in[2], out[2];
   assert(socketpair(AF_UNIX, SOCK_STREAM, 0, in) == 0 && pipe(out) == 0);
-  assert(sb_session_start((SbSessionOptions){in[1], out[1], operate, false}));
+  assert(sb_session_start((SbSessionOptions){in[1], out[1], .operate = operate}));
 
   SB_AUTO(sb_buffer_free) SbBuffer received = {0};
   ask(in[0], request, step);

@@ -53,7 +53,7 @@ static _Noreturn void serve(int listener, void (*operate)(SbRequest *request)) {
     int host = accept4(LISTENER, NULL, NULL, SOCK_CLOEXEC);
     if (host < 0)
       poll(NULL, 0, BUSY_PAUSE_MS);
-    else if (!sb_session_start((SbSessionOptions){host, host, operate, false}))
+    else if (!sb_session_start((SbSessionOptions){host, host, .operate = operate}))
       close(host);
   }
 }

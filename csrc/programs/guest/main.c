@@ -53,7 +53,7 @@ static _Noreturn void serve_keeper(void) {
     double idle = sb_activity_idle();
     if (order == SB_ASK_IDLE)
       sb_write_all(SB_CONTROL_FD, &idle, sizeof idle);
-    else if (host >= 0 && !sb_session_start((SbSessionOptions){host, host, operate, false}))
+    else if (host >= 0 && !sb_session_start((SbSessionOptions){host, host, .operate = operate}))
       close(host);
   }
   _exit(0);
@@ -79,7 +79,8 @@ int main(int argc, char **argv) {
   int first_free = kept ? SB_CONTROL_FD + 1 : SB_CONTROL_FD;
   if (!sb_egress_open() || !sb_supervision_accept() || !sb_limits_adopt(first_free)) return 1;
   if (kept) fcntl(SB_CONTROL_FD, F_SETFD, FD_CLOEXEC);
-  if (argc > 2 && strcmp(argv[1], SB_ROOT_FLAG) == 0 && !sb_confine(argv[2])) {
+  bool has_root = argc > 2 && strcmp(argv[1], SB_ROOT_FLAG) == 0; /* and then runs no command */
+  if (has_root && !sb_confine(argv[2])) {
     perror(argv[2]);
     return 1;
   }
@@ -87,7 +88,9 @@ int main(int argc, char **argv) {
   /* By copies, so that the end of this session does not free the numbers 0 and 1. */
   int input = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0),
       output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
-  if (!sb_session_start((SbSessionOptions){input, output, operate, .is_only = !kept})) return 1;
+  SbSessionOptions first = {input, output, operate, .is_only = !kept};
+  if (!has_root) first.after_greeting = sb_runner_fork_first;
+  if (!sb_session_start(first)) return 1;
   if (kept) serve_keeper();
   for (;;)
     pause();

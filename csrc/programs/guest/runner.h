@@ -66,6 +66,10 @@ typedef struct {
   int null, reader, writer;
 } SbStreams;
 
+/* Makes the first idle runner, by a fork, which is sooner ready than a new program. Only for a
+   guest that has no thread yet, and has been told nothing. */
+void sb_runner_fork_first(void);
+
 /* Gives a command to `runner` or, if that is none, to an idle or a new one. The script may be -1,
    and so may the errors, which then join the output. False with errno. */
 bool sb_runner_start(SbRunner *runner, SbCommandHeader header, const char *strings, const int *fds);

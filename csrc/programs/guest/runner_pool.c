@@ -60,6 +60,21 @@ static bool spawn(SbRunner *runner) {
   return !error;
 }
 
+void sb_runner_fork_first(void) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return;
+  if ((idle.pid = fork()) == 0) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+      dup2(ends[1], fd);
+    sb_close_from(STDERR_FILENO + 1);
+    sb_runner_main();
+  }
+  sb_close(&ends[1]);
+  if (idle.pid < 0) sb_close(&ends[0]);
+  idle.socket = ends[0];
+  if (idle.pid > 0) sb_limits_send_entrances(idle.socket);
+}
+
 static bool send_command(SbRunner *runner, SbCommandHeader header, const char *strings,
                          const int *fds) {
   struct iovec parts[] = {{&header, sizeof header}, {(void *)strings, header.size}};

@@ -199,6 +199,7 @@ bool sb_session_start(SbSessionOptions options) {
   sb_activity_begin();
   sb_session_send(session, (SbFrame){.type = SB_HELLO, .id = SB_PROTOCOL_VERSION});
   sb_activity_end();
+  if (options.after_greeting) options.after_greeting();
   if (add_reader(session) != 0) hang_up(session);
   release(session);
   return true;

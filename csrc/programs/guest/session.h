@@ -55,6 +55,7 @@ typedef struct {
   int input, output; /* the session closes them */
   void (*operate)(SbRequest *request);
   bool is_only; /* no other host can come, so the process ends when this one hangs up */
+  void (*after_greeting)(void); /* if any: runs before the session has a thread */
 } SbSessionOptions;
 
 /* Serves a host on threads of its own, until it hangs up. False if there is no memory for it. */
