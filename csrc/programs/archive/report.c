@@ -9,7 +9,7 @@
 
 enum { HEADER = 5, MAX_MESSAGE = 2048 };
 
-/* Sends the last record, a Lua table, and ends the process. */
+/* Sends the last record, a table as common/binding/codec.h writes it, and ends the process. */
 SB_PRINTF(2, 3) static _Noreturn void reply(int status, const char *format, ...) {
   char record[HEADER + 4 * MAX_MESSAGE + 256] = "r";
   va_list arguments;
@@ -22,8 +22,8 @@ SB_PRINTF(2, 3) static _Noreturn void reply(int status, const char *format, ...)
 }
 
 void sb_succeed(const SbWork *work) {
-  reply(0, "{size=%jd,files=%jd,digest='%s'}", (intmax_t)work->bytes, (intmax_t)work->files,
-        work->digest);
+  reply(0, "{[\"size\"]=%jd,[\"files\"]=%jd,[\"digest\"]=\"%s\",}", (intmax_t)work->bytes,
+        (intmax_t)work->files, work->digest);
 }
 
 void sb_give_up(const char *code, const char *format, ...) {
@@ -34,8 +34,8 @@ void sb_give_up(const char *code, const char *format, ...) {
   va_end(arguments);
   /* It may quote an archive, so no byte of it is written as itself. */
   for (size_t i = 0; message[i]; i++)
-    snprintf(escaped + 4 * i, 5, "\\x%02x", (unsigned char)message[i]);
-  reply(1, "{failure={code='%s',message='%s'}}", code, escaped);
+    snprintf(escaped + 4 * i, 5, "\\%03d", (unsigned char)message[i]);
+  reply(1, "{[\"failure\"]={[\"code\"]=\"%s\",[\"message\"]=\"%s\",},}", code, escaped);
 }
 
 void sb_give_up_errno(const char *action, const char *subject) {
