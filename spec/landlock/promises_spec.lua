@@ -130,7 +130,7 @@ for _, abi in ipairs { "2", "4", "6" } do
         "exec /bin/echo " .. outside / "say",
         "connect /tmp/own " .. outside / "stream",
       } do
-        assert.equal("raced\n", run(box, "./racer %s", race), race)
+        assert.equal("raced\n", run(box, "./racer %s || echo $?", race), race)
       end
       assert.equal(before, survey(outside.path) .. survey(dir / "work/locked"))
       assert.equal("\n", reached())

@@ -6,6 +6,7 @@
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
 #endif
+#include <err.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
@@ -46,7 +47,7 @@ static bool attempt(const char *path) {
   char text[64];
   pid_t child;
   int status;
-  if (is("chmod")) return chmod(path, 0600) == 0;
+  if (is("chmod")) return chmod(path, 0700) == 0; /* half a path may be /tmp/ */
   if (is("exec"))
     return posix_spawn(&child, path, NULL, NULL, (char *[]){"echo", "-n", "", NULL}, NULL) == 0 &&
            waitpid(child, &status, 0) == child;
@@ -65,10 +66,10 @@ int main(int argc, char **argv) {
   put(is("link") ? "one" : good);
   unlink("one");
   unlink("other");
-  if (is("link") && (symlink(good, "one") != 0 || symlink(bad, "other") != 0)) return 2;
+  if (is("link") && (symlink(good, "one") != 0 || symlink(bad, "other") != 0)) err(2, "symlink");
   int server = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-  if (is("connect") && (bind(server, (void *)&address, sizeof address) || listen(server, 8)))
-    return 2;
+  if (is("connect") && bind(server, (void *)&address, sizeof address) != 0) err(2, "bind");
+  if (is("connect") && listen(server, 8) != 0) err(2, "listen");
   pthread_create(&(pthread_t){0}, NULL, swap, NULL);
   for (int counts[2] = {0}, enough = is("exec") ? 20 : 100;
        counts[0] < enough || counts[1] < enough;) {
