@@ -176,6 +176,7 @@ static const SbRule confining[] = {
 #define UNLESS_ON_ITSELF(number)                                                                   \
   {number, ALLOW, IS(0, 0)}, { number, ASK, ALWAYS }
     UNLESS_ON_ITSELF(SYS_prlimit64),
+    UNLESS_ON_ITSELF(SYS_sched_getaffinity),
     UNLESS_ON_ITSELF(SYS_sched_setaffinity),
     UNLESS_ON_ITSELF(SYS_sched_setattr),
     UNLESS_ON_ITSELF(SYS_sched_setparam),

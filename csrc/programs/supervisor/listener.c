@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -24,9 +23,7 @@
 #include "programs/supervisor/inet.h"
 #include "programs/supervisor/supervisor.h"
 
-/* From Linux 6.6: the caller and the supervisor hand one processor back and forth. */
-#define SET_FLAGS _IOW('!', 4, uint64_t)
-enum { SYNC_WAKE_UP = 1, KEEPER = STDIN_FILENO, GUEST = STDOUT_FILENO, MAX_WATCHED = 1024 };
+enum { KEEPER = STDIN_FILENO, GUEST = STDOUT_FILENO, MAX_WATCHED = 1024, PARTING_MS = 2000 };
 
 static int root = -1, guest = -1;
 static SbNotice pending = {.listener = -1};
@@ -64,8 +61,8 @@ static int attach(lua_State *L) { /* -> the guest's pidfd, whether calls will co
   int listener = pending.listener = fds[2];
   if (!sb_confined && !sb_inet_enter(root, guest))
     return luaL_error(L, "setns: %s", strerror(errno));
-  if (listener >= 0) ioctl(listener, SET_FLAGS, (uint64_t)SYNC_WAKE_UP);
-  lua_pushinteger(L, guest);
+  if (listener >= 0) sb_reply_prepare(listener);
+  lua_pushboolean(L, true);
   lua_pushboolean(L, listener >= 0);
   return 2;
 }
@@ -186,9 +183,7 @@ static int await(lua_State *L) {
       if (!sb_confine_obey()) return end_confined(L);
     }
     if (watched[count].revents & POLLIN) {
-      memset(&pending.call, 0, sizeof pending.call);
-      if (ioctl(pending.listener, SECCOMP_IOCTL_NOTIF_RECV, &pending.call) == 0 && take_call(L, 3))
-        return 1;
+      if (sb_notice_take(&pending) && take_call(L, 3)) return 1;
     } else if (watched[count].revents) { /* the sandbox has no process left */
       watched[count].fd = -1;
     }

@@ -104,6 +104,22 @@ static long adjust(pid_t caller, pid_t target) {
   return is_own(caller, target) ? SB_CONTINUE : sb_kin(target) == SB_STRANGER ? -ESRCH : -EPERM;
 }
 
+/* Another thread's is read and set here, and so never while sb_reply_with has narrowed it. */
+static long use_affinity(const SbNotice *notice) {
+  const __u64 *given = notice->call.data.args;
+  char mask[1024];
+  size_t size = sb_min((unsigned)given[1], sizeof mask);
+  int number = notice->call.data.nr;
+  if (number == SYS_sched_setaffinity) {
+    long refusal = adjust((pid_t)notice->call.pid, (pid_t)given[0]);
+    if (refusal != SB_CONTINUE) return refusal;
+    if (sb_caller_read(notice, given[2], mask, size)) return -EFAULT;
+  }
+  long filled = syscall(number, (pid_t)given[0], size, mask);
+  if (filled <= 0) return filled < 0 ? -errno : 0;
+  return sb_caller_write(notice, given[2], mask, (size_t)filled) ? -EFAULT : filled;
+}
+
 bool sb_take_process_call(const SbNotice *notice, long *outcome) {
   const __u64 *given = notice->call.data.args;
   pid_t caller = (pid_t)notice->call.pid, first = (pid_t)given[0];
@@ -134,9 +150,11 @@ bool sb_take_process_call(const SbNotice *notice, long *outcome) {
                                      : sb_caller_read(notice, given[2], &details, sizeof details);
     if (*outcome == 0) *outcome = signal_process(first, details.si_signo = second, &details);
     return true;
+  case SYS_sched_getaffinity:
+  case SYS_sched_setaffinity:
+    return *outcome = use_affinity(notice), true;
   case SYS_rt_tgsigqueueinfo:
   case SYS_prlimit64:
-  case SYS_sched_setaffinity:
   case SYS_sched_setattr:
   case SYS_sched_setparam:
   case SYS_sched_setscheduler:

@@ -3,13 +3,36 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "common/system.h"
 #include "programs/supervisor/call.h"
 
 enum { MAX_SLOW = 256, SLOW_STACK = 128 * 1024 };
+
+/* From Linux 6.6: the caller and the supervisor hand one processor back and forth. */
+#define SET_FLAGS _IOW('!', 4, uint64_t)
+enum { SYNC_WAKE_UP = 1 };
+static bool shares_processor;
+static _Thread_local int last_processor = -1; /* where this thread last replied */
+
+void sb_reply_prepare(int listener) {
+  shares_processor = ioctl(listener, SET_FLAGS, (uint64_t)SYNC_WAKE_UP) == 0;
+}
+
+/* A call that finds us idle brings us to its processor. One that comes while we are busy does not,
+   and to hand it ours would leave two jobs of a build on one processor, and another idle. */
+bool sb_notice_take(SbNotice *notice) {
+  static __u32 neighbour;
+  memset(&notice->call, 0, sizeof notice->call);
+  if (ioctl(notice->listener, SECCOMP_IOCTL_NOTIF_RECV, &notice->call) != 0) return false;
+  if (sched_getcpu() != last_processor) neighbour = notice->call.pid;
+  notice->is_afar = shares_processor && notice->call.pid != neighbour;
+  return true;
+}
 
 void sb_reply(const SbNotice *notice, long outcome) {
   struct seccomp_notif_resp response = {.id = notice->call.id};
@@ -20,7 +43,10 @@ void sb_reply(const SbNotice *notice, long outcome) {
     response.error = (int)outcome;
   else
     response.val = outcome;
+  if (notice->is_afar) ioctl(notice->listener, SET_FLAGS, (uint64_t)0);
   ioctl(notice->listener, SECCOMP_IOCTL_NOTIF_SEND, &response);
+  if (notice->is_afar) ioctl(notice->listener, SET_FLAGS, (uint64_t)SYNC_WAKE_UP);
+  last_processor = sched_getcpu();
 }
 
 static long add(const SbNotice *notice, int fd, bool closes_on_exec, unsigned flags) {
@@ -35,9 +61,31 @@ long sb_reply_lend(const SbNotice *notice, int fd, bool closes_on_exec) {
   return add(notice, fd, closes_on_exec, 0);
 }
 
+/* Keeps a thread on our processor, if it may run there. `before` is where it could run. */
+static bool tether(pid_t thread, int processor, cpu_set_t *before) {
+  cpu_set_t here = {0};
+  CPU_SET(processor, &here);
+  return sched_getaffinity(thread, sizeof *before, before) == 0 && CPU_ISSET(processor, before) &&
+         sched_setaffinity(thread, sizeof here, &here) == 0;
+}
+
+/* The kernel wakes the caller to take a descriptor, and does so on an idle processor, whose caches
+   are cold. A compiler would move at each header, and lose 5% by that. The caller is let go before
+   its call returns, so it never sees this. */
 long sb_reply_with(const SbNotice *notice, int fd, bool closes_on_exec) {
-  long theirs = add(notice, fd, closes_on_exec, SECCOMP_ADDFD_FLAG_SEND);
-  return theirs < 0 ? theirs : SB_ANSWERED;
+  cpu_set_t theirs, ours;
+  pid_t caller = (pid_t)notice->call.pid;
+  int processor = sched_getcpu();
+  if (fd < 0 || !shares_processor || notice->is_afar || !tether(caller, processor, &theirs)) {
+    long number = add(notice, fd, closes_on_exec, SECCOMP_ADDFD_FLAG_SEND);
+    last_processor = sched_getcpu();
+    return number < 0 ? number : SB_ANSWERED;
+  }
+  bool holds_self = tether(0, processor, &ours);
+  long outcome = sb_reply_lend(notice, fd, closes_on_exec);
+  if (holds_self) sched_setaffinity(0, sizeof ours, &ours);
+  if (outcome >= 0 || sb_is_waiting(notice)) sched_setaffinity(caller, sizeof theirs, &theirs);
+  return outcome;
 }
 
 bool sb_is_waiting(const SbNotice *notice) {
