@@ -104,6 +104,54 @@ master, end = os.openpty(); open("name", "w").write(os.ttyname(end) + "\n"); sig
     end
   end)
 
+  it("shows no failed call of an operation that it is stopped under", function()
+    local state <close> = host.directory()
+    local function attach() return assert(open { name = "stopped", state_dir = state.path }) end
+    local function repeated(own, method, ...)
+      return sandbox.spawn(function(...)
+        while true do
+          local result, err = own[method](own, ...)
+          if not result then return err end
+          assert.same({ 0, "" }, { result.exit_code or 0, result.output or "" })
+        end
+      end, ...)
+    end
+    for _ = 1, 15 do
+      local own <close> = attach()
+      local other <close> = attach()
+      local tasks = {}
+      for i = 1, 6, 2 do
+        tasks[i] = repeated(own, "execute", "/bin/true", { cwd = "/tmp" })
+        tasks[i + 1] = repeated(own, "ls", "/usr/bin")
+      end
+      assert(own:execute("true"))
+      assert(other:stop())
+      for _, task in ipairs(tasks) do
+        local err = task:wait()
+        assert(err.code == "closed" or err.code == "sandbox_lost", err.message)
+      end
+    end
+  end)
+
+  it("leaves a thread its processors while it opens files", function()
+    local source = [[
+import os, sys, threading
+sys.setswitchinterval(1e-5)
+def spin():
+    global last
+    for _ in range(300): os.close(os.open("/etc/passwd", os.O_RDONLY))
+    last = os.sched_getaffinity(0)
+every, seen, thread = os.sched_getaffinity(0), set(), threading.Thread(target=spin)
+thread.start()
+try:
+    while thread.is_alive(): seen.add(frozenset(os.sched_getaffinity(thread.native_id)))
+except ProcessLookupError: thread.join()
+os.sched_setaffinity(os.getpid(), {max(every)})
+open("/etc/passwd")
+print(seen <= {frozenset(every)}, last == every, os.sched_getaffinity(0) == {max(every)})]]
+    assert.equal("True True True\n", python(source))
+  end)
+
   it("gives no listener to a command, which could then answer its own calls", function()
     local source = [[
 import ctypes, platform

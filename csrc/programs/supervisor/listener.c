@@ -53,7 +53,7 @@ static int offer(lua_State *L) { /* (which calls) */
 
 /* In the sandbox's user namespace, this process can read whatever modes a command has set, and
    under root it loses its power over other users' files. */
-static int attach(lua_State *L) { /* -> the guest's pidfd, whether calls will come | nil */
+static int attach(lua_State *L) { /* -> true, whether calls will come | nil */
   int fds[3];
   if (sb_receive_fds(GUEST, &(char){0}, 1, fds, 3) != 1) return 0;
   root = fds[0];
@@ -154,10 +154,15 @@ static bool take_call(lua_State *L, int served) {
   return false;
 }
 
-/* With no namespace to end with the guest, the sandbox is ended here. */
-static int end_confined(lua_State *L) {
-  sb_close(&pending.listener); /* from now on its processes can neither fork nor open */
-  sb_kill_descendants();
+/* Calls wait unanswered until their callers are dead, so none can fork. With the listener closed
+   they would fail, and the guest might live to report that. In a namespace, the keeper has killed
+   the guest, which is the last process to end. */
+static int end_sandbox(lua_State *L) {
+  if (sb_confined)
+    sb_kill_descendants();
+  else
+    poll(&(struct pollfd){guest, POLLIN, 0}, 1, PARTING_MS);
+  sb_close(&pending.listener);
   lua_pushinteger(L, KEEPER);
   return 1;
 }
@@ -176,11 +181,11 @@ static int await(lua_State *L) {
   luaL_checktype(L, 3, LUA_TTABLE);
   do {
     if (poll(watched, count + 2, sb_poll_timeout(deadline)) <= 0) continue;
-    if (watched[count + 1].revents) return end_confined(L);
+    if (watched[count + 1].revents) return end_sandbox(L);
     for (size_t i = 0; i < count; i++) {
       if (!watched[i].revents) continue;
-      if (!sb_confined || watched[i].fd != KEEPER) return lua_pushinteger(L, watched[i].fd), 1;
-      if (!sb_confine_obey()) return end_confined(L);
+      if (watched[i].fd != KEEPER) return lua_pushinteger(L, watched[i].fd), 1;
+      if (!sb_confined || !sb_confine_obey()) return end_sandbox(L);
     }
     if (watched[count].revents & POLLIN) {
       if (sb_notice_take(&pending) && take_call(L, 3)) return 1;

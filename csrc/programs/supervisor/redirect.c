@@ -112,6 +112,7 @@ static bool await_stop(pid_t caller, int *status) {
     bool is_closing = poll(&(struct pollfd){STDIN_FILENO, POLLRDHUP, 0}, 1, 0) > 0;
     if (sb_now() < deadline && !is_closing) continue;
     if (is_killed) break;
+    if (is_closing) kill(sb_confined, SIGKILL); /* first, or it would report the command's end */
     kill(caller, SIGKILL);
     is_killed = true;
     deadline = sb_now() + 1;

@@ -28,7 +28,7 @@ function native.offer(calls) end
 function native.move_within(mount) end
 
 ---Waits for the guest, and enters its user namespace.
----@return integer? guest Readable once it has ended. Nil if it never started.
+---@return true? has_guest Nil if it never started.
 ---@return boolean? is_listening
 function native.attach() end
 

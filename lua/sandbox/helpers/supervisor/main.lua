@@ -12,7 +12,7 @@ package.loaded["sandbox.errors"] = { new = function(code) return code end }
 
 local native = require "sandbox.supervisor"
 
-local KEEPER, TICK_SECONDS, PARTING_SECONDS = 0, 0.1, 2
+local KEEPER, TICK_SECONDS = 0, 0.1
 local SERVED = { index = true, exclude = true, config = true, ["config.worktree"] = true }
 local LATER = {
   "sandbox.helpers.supervisor.guard",
@@ -25,11 +25,11 @@ local LATER = {
 }
 
 local function attach()
-  local guest, is_listening = native.attach()
-  for overlay in (guest and overlays and overlays:sub(2) .. "//" or ""):gmatch("(.-)//") do
+  local has_guest, is_listening = native.attach()
+  for overlay in (has_guest and overlays and overlays:sub(2) .. "//" or ""):gmatch("(.-)//") do
     native.move_within(native.mount_at("/" .. overlay))
   end
-  return guest, is_listening
+  return has_guest, is_listening
 end
 
 if calls == "none" then
@@ -63,8 +63,8 @@ local plan = require "sandbox.helpers.supervisor.plan"
 local sweep = require "sandbox.helpers.supervisor.sweep"
 local written = require "sandbox.helpers.supervisor.written"
 
-local guest, is_listening = attach()
-if not guest then return end
+local has_guest, is_listening = attach()
+if not has_guest then return end
 plan.serves_reads, plan.sees_calls = calls == "reads", is_listening
 if not is_listening then
   notes.add("git directories are read-only, because the kernel gave no seccomp listener here")
@@ -176,12 +176,5 @@ while true do
   if native.now() >= next_tick then settle() end
 end
 
-if may_write then
-  -- The guest is the last of the sandbox's processes to end.
-  local deadline = native.now() + PARTING_SECONDS
-  while type(native.await({ guest }, deadline - native.now(), {})) == "table" do
-    native.pass()
-  end
-  sweep.run(true, true)
-end
+if may_write then sweep.run(true, true) end
 native.close(KEEPER)
