@@ -25,6 +25,8 @@ local variables = require "sandbox.services.host.variables"
 ---@field paths fun(driver: sandbox.LocalDriver): string, string, string Inside: cwd, home, outputs.
 ---@field adopt? fun(driver: sandbox.LocalDriver) Sees a new driver, after its features.
 ---@field launch fun(driver: sandbox.LocalDriver): sandbox.Launch?, sandbox.Error?
+---@field send_view? fun(driver: sandbox.LocalDriver, socket: sandbox.core.Descriptor): any
+---Plans the view of a launch that has a `view_socket`, and closes that. It may give an error.
 ---@field explain? fun(launch: sandbox.Launch, said: string, driver: sandbox.LocalDriver): any
 ---Why it did not start: a message, or an error.
 ---@field plan? function For staged writes: `plan` of bubblewrap/view.lua.
@@ -119,12 +121,17 @@ function LocalDriver:launch(extend)
   if unprepared then return nil, unprepared end
   local launch, refusal = self.kind.launch(self)
   if not launch then return nil, refusal end
+  local view_socket <close> = launch.view_socket
+  local function send_view() return view_socket and self.kind.send_view(self, view_socket) end
+  -- A sandbox that has nothing to lose by a refused start is planned while its programs load. The
+  -- network's checks need the plan first.
+  local plans_late = not (self.keeper or self.config.name or self.config.network)
   launch.flags = launch.flags or {}
   for _, name in ipairs(self.kind.subdirectories) do
     table.insert(launch.flags, "-m" .. name)
   end
   if not self.config.workspace then table.insert(launch.flags, "-mworkspace") end
-  refusal = features.run(self.features, "launch", self, launch)
+  refusal = not plans_late and send_view() or features.run(self.features, "launch", self, launch)
   if refusal then
     Keeper.discard(launch)
     return nil, refusal
@@ -133,9 +140,11 @@ function LocalDriver:launch(extend)
   local keeper, failure = Keeper.start(self.directory, launch)
   if not keeper then return nil, failure end
   self.keeper = keeper
+  refusal = plans_late and send_view() or nil
   local _, err = self:connect(keeper.socket)
   local said, cause = keeper:take_complaints()
   if not err then return true end
+  if refusal then return nil, refusal end
   if err.code == "cancelled" or err == self.failure then return nil, err end
   if err == self.refusal then return nil, select(2, self.custody.stop(self)) or err end
   refusal = features.run(self.features, "explain", said, cause)

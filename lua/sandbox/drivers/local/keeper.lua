@@ -25,6 +25,7 @@ Keeper.__index = Keeper
 ---@field program string[]
 ---@field descriptors? sandbox.core.Descriptor[] From FIRST_PASSED up; closed once passed on.
 ---@field flags? string[] The keeper's own.
+---@field view_socket? sandbox.core.Descriptor On which the program awaits its view.
 ---@field takes_over? boolean Whether an earlier keeper has the directory.
 
 ---Why a keeper gave up, as csrc/programs/keeper/keeper.h lists them.

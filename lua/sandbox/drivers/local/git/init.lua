@@ -21,7 +21,7 @@ local tables = require "sandbox.base.tables"
 ---@field has_looked? boolean Whether it has told the roots on this link.
 ---@field failure? sandbox.Error Why it could not.
 
----@type sandbox.LocalDriverFeature
+---@class sandbox.git.Feature: sandbox.LocalDriverFeature
 local git = {}
 
 ---Has the rules worked out again if the repositories are not those that they were made for.
@@ -189,17 +189,25 @@ local function reserved_by(rules, plan)
   return found
 end
 
-function git.launch(box, launch)
-  if not box.git then return nil end
-  local state, plan = box.git, box.git.plan
-  if state.copies then table.insert(launch.flags, "-mgit") end
-  if not plan.shares[1] then return nil end
-  local flags = { "-u" .. core.directory .. "/sandbox-supervisor", "-r" .. programs.root }
+---Which calls the supervisor must take for git, in a view that has just been planned.
+---@param box sandbox.LocalDriver
+---@return "reads"|"writes"?
+function git.calls(box)
+  local state, plan = box.git, box.git and box.git.plan
+  if not (plan and plan.shares[1]) then return nil end
+  state.roots = plan.roots
   local denied = (box.config.paths or {}).deny or {}
   local translates = state.is_inner or next(plan.masked) or plan.hidden[1] or denied[1]
-  flags[3] = translates and "-creads" or "-cwrites"
-  state.roots = plan.roots
-  tables.append(launch.flags, flags)
+  return translates and "reads" or "writes"
+end
+
+function git.launch(box, launch)
+  if not box.git or launch.view_socket then return nil end -- the calls then go with the view
+  if box.git.copies then table.insert(launch.flags, "-mgit") end
+  local calls = git.calls(box)
+  if not calls then return nil end
+  local program = core.directory .. "/sandbox-supervisor"
+  tables.append(launch.flags, { "-u" .. program, "-r" .. programs.root, "-c" .. calls })
 end
 
 function git.explain(said)
