@@ -11,7 +11,7 @@ local wire = require "sandbox.services.network.wire"
 ---@field private socket sandbox.core.Descriptor
 ---@field private turn sandbox.Mutex
 ---@field private replies fun(): table?
----@field private goes_on fun(wait: function, subject: any): boolean
+---@field package goes_on fun(wait: function, subject: any): boolean
 ---@field private channel sandbox.Channel
 ---@field private is_out_of_step boolean An order was cut short, as by a memory error.
 local Link = {}
