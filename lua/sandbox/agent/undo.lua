@@ -2,6 +2,7 @@
 -- Each call that may write is a span of it. The thread's state has a key for each run:
 --   rewind.v1.history:STEP   { run, turn, checkpoint }, or {} if nothing was recorded from there on
 local core = require "sandbox.core"
+local scheduler = require "sandbox.base.runtime.scheduler"
 local tables = require "sandbox.base.tables"
 local text = require "sandbox.agent.text"
 
@@ -34,8 +35,11 @@ end
 function undo.begin(run)
   if run.parent then return begin_nested(run, run.parent) end
   local history = run.agent.rewinds and history_of(run.backend)
-  if history then history:warm() end
-  return history and true or false
+  if not history then return false end
+  history:warm()
+  local _ <close> = scheduler.shield()
+  scheduler.wait({}, 0) -- so that it has begun, even if the model never yields
+  return true
 end
 
 local function give_up(run, step, err)

@@ -33,17 +33,17 @@ local version = require "sandbox.helpers.history.version"
 ---@field left_out table<string, string> Of the manifest: paths by version.
 ---@field count integer Of the manifest.
 ---@field bytes integer Of the manifest.
----@field on_path? fun(path: string, new: string?) Sees each change of the manifest.
+---@field fresh table<string, true> The paths that have changed since its user emptied this.
 ---@field private file? integer
 ---@field private lock integer
 ---@field private at integer How much of the file has been read.
 local Log = {}
 Log.__index = Log
 
-local FORMAT = 1
-local FRAME, CHANGE = "<c8s4", "<s2s1s1i8"
+local FORMAT, NONE = 1, {}
+local FRAME, CHANGE = "<i8s4", "<s2s1s1i8"
 
-local function checksum(bytes) return stage.sha1(bytes):sub(1, 8) end
+local function checksum(bytes) return (string.unpack("<i8", stage.sha1(bytes))) end
 
 local function frame(record)
   local changes = record.changes
@@ -87,32 +87,32 @@ end
 ---@param directory sandbox.stage.Root
 ---@return sandbox.history.Log
 function Log.open(directory)
-  return setmetatable({ directory = directory, lock = stage.file(directory, "lock") }, Log)
+  local fields = { directory = directory, lock = stage.file(directory, "lock"), fresh = {} }
+  return setmetatable(fields, Log)
 end
 
 ---@private
 function Log:take(record)
-  local manifest, pack = self.manifest, self.pack
+  local manifest, pack, left_out = self.manifest, self.pack, self.left_out
   for path, old, new, stamp in Log.each(record) do
     ---@cast path string
     local present = manifest[path]
     if old and old ~= present then pack:learn(old) end
     if present then
       self.count, self.bytes = self.count - 1, self.bytes - version.content(present)
-      if self.left_out[present] == path then self.left_out[present] = nil end
+      if left_out[present] == path then left_out[present] = nil end
     end
     if new then
-      pack:learn(new)
-      self.count, self.bytes = self.count + 1, self.bytes + version.content(new)
-      if version.type(new) == "left_out" then self.left_out[new] = path end
+      local size = pack:learn(new)
+      self.count, self.bytes = self.count + 1, self.bytes + size
+      if size == 0 and version.type(new) == "left_out" then left_out[new] = path end
     end
-    manifest[path], self.stamps[path] = new, new and stamp
-    if self.on_path then self.on_path(path, new) end
+    manifest[path], self.stamps[path], self.fresh[path] = new, new and stamp, true
   end
-  for _, text in pairs(record.plan and record.plan.wanted or {}) do
+  for _, text in pairs(record.plan and record.plan.wanted or NONE) do
     if text then pack:learn(text) end
   end
-  for _, key in ipairs(record.trusted or {}) do
+  for _, key in ipairs(record.trusted or NONE) do
     self.trusted[key] = true
   end
   self.records[#self.records + 1] = record

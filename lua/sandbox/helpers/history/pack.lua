@@ -29,7 +29,12 @@ end
 
 ---Tells it of a version that was made earlier.
 ---@param text string
-function Pack:learn(text) self:note(version.content(text)) end
+---@return integer size
+function Pack:learn(text)
+  local size, offset, digest = version.content(text)
+  self:note(size, offset, digest)
+  return size
+end
 
 ---@private
 function Pack:version(status, size, digest)

@@ -65,9 +65,6 @@ function Session.open(given)
   local top = given.view and stage.find_view(table.unpack(given.view))
     or stage.open(given.workspace)
   self.survey = Survey.new(top, self.log, given)
-  function self.log.on_path(path, new)
-    self.inputs[path] = new and git.may_be_input(path, new) or nil
-  end
   return setmetatable(self, Session)
 end
 
@@ -177,6 +174,11 @@ function Session:checkpoint(how)
     stage.remove(log.directory, name)
   end
   if self.spans ~= "" or own[1] then stage.write_at(self:register(), 0, self.spans .. spans.END) end
+  for path in pairs(log.fresh) do
+    local text = log.manifest[path]
+    self.inputs[path] = text and git.may_be_input(path, text) or nil
+  end
+  log.fresh = {}
   local trusted = is_alone and how.is_calm and git.trust(log, self.inputs)
   if trusted then log:append { trusted = trusted } end
 end
@@ -186,12 +188,11 @@ end
 function Session:lend()
   local survey = self.survey
   if not (self.file and survey.queues) or next(self.inputs) then return nil end
-  local loan = survey.generation
-  local message = spans.LOAN:pack(loan, #survey.queues + 1)
-  if self.loan ~= loan and stage.lend(message, self.file, table.unpack(survey.queues)) then
-    self.loan = loan
+  if self.loan ~= survey.generation then
+    local message = spans.LOAN:pack(survey.generation, #survey.queues + 1)
+    self.loan = stage.lend(message, self.file, table.unpack(survey.queues)) and survey.generation or nil
   end
-  return self.loan == loan and loan or nil
+  return self.loan
 end
 
 ---Carries out the plan that is the last record, and records what that has changed.
