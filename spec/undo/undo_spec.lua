@@ -80,6 +80,18 @@ describe("sandbox undo", function()
     assert.equal("a b c", scene:names())
   end)
 
+  it("makes its first copy during the first model call, even one that never yields", function()
+    local scene <close> = support.scene("echo content > a")
+    local copied = "until grep -qs content ../state/*/history/*/pack; do sleep 0.01; done"
+    local status
+    scene:run {
+      function()
+        status = select(2, host.run("cd %s && timeout 20 sh -c %s", scene.workspace, copied))
+      end,
+    }
+    assert.equal(0, status)
+  end)
+
   it("records nothing when it is turned off", function()
     local scene <close> = support.scene("echo 0 > a")
     host.write(scene.dir / "replay.jsonl", cli.replay { "rm a", { content = "gone" } })
