@@ -25,20 +25,24 @@ static int open_below(int root, const char *path, int flags) {
   return sb_open_resolved(root, path, flags, RESOLVE_NO_SYMLINKS | beneath);
 }
 
-/* Below `root`, the names ".." and "../.git" lead to `directory`. */
-static struct { int root, directory; } graft = {-1, -1};
+/* Below `root`, the names ".." and `top`, which is in that, lead to `directory`. */
+static struct {
+  int root, directory;
+  char top[NAME_MAX];
+} graft = {-1, -1, ""};
 
-static int set_graft(lua_State *L) { /* (root, directory or nil) */
-  graft.directory = (int)luaL_optinteger(L, 2, -1);
+static int set_graft(lua_State *L) { /* (root, top, directory or nil) */
+  snprintf(graft.top, sizeof graft.top, "%s", luaL_checkstring(L, 2));
+  graft.directory = (int)luaL_optinteger(L, 3, -1);
   graft.root = graft.directory < 0 ? -1 : (int)luaL_checkinteger(L, 1);
   return 0;
 }
 
 int sb_entry_root(int root, const char **path) {
-  static const char top[] = "../.git";
   if (root != graft.root) return root;
-  if (strcmp(*path, "..") != 0 && strncmp(*path, top, sizeof top - 1) != 0) return root;
-  *path += sb_min(strlen(*path), sizeof top);
+  size_t size = strlen(graft.top);
+  if (strcmp(*path, "..") != 0 && strncmp(*path, graft.top, size) != 0) return root;
+  *path += sb_min(strlen(*path), size + 1);
   return graft.directory;
 }
 

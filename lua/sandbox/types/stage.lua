@@ -28,7 +28,7 @@
 ---@class sandbox.stage
 ---@field open fun(absolute: string): sandbox.stage.Root
 ---@field close fun(root: sandbox.stage.Root)
----@field graft fun(root: sandbox.stage.Root, directory?: sandbox.stage.Root) As its "../.git".
+---@field graft fun(root: sandbox.stage.Root, top: string, directory?: sandbox.stage.Root)
 ---@field stat fun(root: sandbox.stage.Root, path: string): sandbox.stage.Status?
 ---@field list fun(root: sandbox.stage.Root, path: string): string[], boolean And if it is opaque.
 ---@field read fun(root: sandbox.stage.Root, path: string, size: integer, offset?: integer): string

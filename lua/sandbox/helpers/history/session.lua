@@ -190,7 +190,8 @@ function Session:lend()
   if not (self.file and survey.queues) or next(self.inputs) then return nil end
   if self.loan ~= survey.generation then
     local message = spans.LOAN:pack(survey.generation, #survey.queues + 1)
-    self.loan = stage.lend(message, self.file, table.unpack(survey.queues)) and survey.generation or nil
+    self.loan = stage.lend(message, self.file, table.unpack(survey.queues)) and survey.generation
+      or nil
   end
   return self.loan
 end

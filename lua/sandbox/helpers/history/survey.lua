@@ -77,7 +77,7 @@ function Survey:graft(layout)
       and is_open
       and { common = layout.common, root = root, keeps = outer.keeper(layout.name) }
     or nil
-  stage.graft(self.root, self.outer and root)
+  stage.graft(self.root, outer.TOP, self.outer and root)
 end
 
 ---Says which paths the sandbox's rules keep from it. They are neither read nor written. The rules
