@@ -106,6 +106,7 @@ $(BUILD)/generated/seccomp_program.inc: csrc/programs/seccomp/generate.c
 	$(@D)/generate > $@
 
 include csrc/programs/guest/portable.mk
+include csrc/programs/preload/preload.mk
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d)
 
 # Specs and checks #################################################################################

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "programs/supervisor/confine.h"
+#include "programs/supervisor/preload.h"
 #include "tree.h"
 
 #define RECORDS(text) text, sizeof(text) - 1
@@ -16,6 +17,9 @@ pid_t sb_process_of(pid_t thread) { return thread; }
 int sb_terminal_of(pid_t process) { return (void)process, -1; }
 bool sb_is_waiting(const SbNotice *notice) { return notice; }
 bool sb_is_redirected(const SbNotice *notice, const SbCall *call) { return !notice && !call; }
+bool sb_take_preload_call(const SbNotice *notice, const SbCall *call, long *outcome) {
+  return (void)notice, (void)call, *outcome = 0, false;
+}
 long sb_let_exec(const SbNotice *notice) { return !notice; }
 
 long sb_reply_lend(const SbNotice *notice, int fd, bool closes_on_exec) {

@@ -15,6 +15,7 @@
 #include "common/system.h"
 #include "common/warden.h"
 #include "programs/supervisor/confine.h"
+#include "programs/supervisor/preload.h"
 
 #define TERMINAL makedev(5, 0)
 #define NEW_TERMINAL makedev(5, 2)
@@ -284,6 +285,8 @@ long sb_emulate(const SbNotice *notice, const SbCall *call) {
   SbOperation operation = call->operation;
   if (sb_is_redirected(notice, call))
     return operation == SB_EXEC ? sb_let_exec(notice) : SB_CONTINUE;
+  long outcome;
+  if (sb_take_preload_call(notice, call, &outcome)) return outcome;
   if (operation == SB_GETCWD) return name_directory(notice, call, &found);
   if (operation == SB_OPEN || operation == SB_READ) return open_file(notice, call, &found);
   if (operation == SB_EXEC) return sb_redirect_exec(notice, call, &found);

@@ -162,6 +162,8 @@ static int open_made_up(const char *path) {
   return open_below(skeleton, path);
 }
 
+bool sb_view_has_below(const char *path) { return next_below(path, NULL); }
+
 void sb_view_furnish(const char *path) {
   size_t length = strlen(path);
   for (Entry *entry = NULL; (entry = next_below(path, entry));)

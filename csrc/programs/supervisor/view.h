@@ -54,6 +54,8 @@ bool sb_view_is_stray(const SbFound *found);
 int sb_view_parent(const char *path, SbFound *parent, const char **name);
 /* The path inside of a real one. */
 int sb_view_name(const char *real, char path[PATH_MAX]);
+/* Whether the table has a place or a rule below a path. */
+bool sb_view_has_below(const char *path);
 /* Makes all the names in a made-up directory, which is about to be listed. */
 void sb_view_furnish(const char *path);
 /* The length of the start of `path` that is one of the table's links, or 0. */
