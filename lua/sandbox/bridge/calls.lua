@@ -211,7 +211,15 @@ local function sweep()
   if next(collected) then request("release", collected) end
 end
 
-handles = assert(loadfile(directory .. "/lua/sandbox/bridge/handles.lua"))(make_proxy)
+local make_handles = assert(loadfile(directory .. "/lua/sandbox/bridge/handles.lua"))
+-- Debian 12's LuaJIT can spin for ever when a finalizer enters a `pairs` loop that it has compiled.
+local jit = package.loaded.jit
+if jit then
+  jit.off(true, true)
+  jit.off(make_handles, true)
+end
+
+handles = make_handles(make_proxy)
 exchange = connect(
   answer,
   handles.export,
