@@ -1,11 +1,12 @@
 -- Internal: paths as text. Nothing here looks at a file system.
-local errors = require "sandbox.errors"
-
 local path = { WORKSPACE = "/workspace" }
 
 local MAX_PATH, MAX_NAME = 4095, 255
 
-local function invalid(message, ...) return nil, errors.new("invalid_path", message, ...) end
+-- Errors are loaded late, since helper programs use this file and lack their C module.
+local function invalid(message, ...)
+  return nil, require("sandbox.errors").new("invalid_path", message, ...)
+end
 
 ---The absolute, normalised form of `given`.
 ---@param cwd string
@@ -59,5 +60,12 @@ end
 ---@param normalised string
 ---@return string
 function path.parent(normalised) return normalised:match("^(.+)/") or "/" end
+
+local DRAFT = "/%.sandbox%-" .. ("%x"):rep(16) .. "$"
+
+---Whether it names a file that a file tool renames into place (csrc/common/stage.c).
+---@param given string
+---@return boolean
+function path.is_draft(given) return ("/" .. given):find(DRAFT) ~= nil end
 
 return path

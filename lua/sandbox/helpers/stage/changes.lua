@@ -1,5 +1,6 @@
 -- Internal: how what the sandbox sees differs from the real workspace.
 local files = require "sandbox.helpers.stage.files"
+local is_draft = require("sandbox.base.path").is_draft
 local stage = require "sandbox.stage"
 local versions = require "sandbox.helpers.stage.versions"
 
@@ -18,9 +19,6 @@ local versions = require "sandbox.helpers.stage.versions"
 ---@field is_ignored? true Set only for the history of a workspace.
 
 local changes = { CHUNK = 1 << 20 }
-
--- What a file tool renames into place. A kill can leave it behind, and it is nobody's change.
-local DRAFT = "/%.sandbox%-" .. ("%x"):rep(16) .. "$"
 
 local function octal(digits) return tonumber(digits, 8) end
 local OWNERS, OWNER_READS, OWNER_RUNS = octal "700", octal "400", octal "100"
@@ -80,8 +78,8 @@ function changes.find(store)
     local path = paths[i]
     local item = { path = path, root = store.upper, seen = store.records[path].seen }
     local mine = item.seen
-    local is_draft = mine == versions.ABSENT and ("/" .. path):find(DRAFT)
-    if not (is_draft or store:skips(path)) then
+    -- A kill can leave a draft behind, and it is nobody's change.
+    if not (mine == versions.ABSENT and is_draft(path) or store:skips(path)) then
       mine, item.new = store:mine(path)
       item.theirs, item.old = store:theirs(path)
     end

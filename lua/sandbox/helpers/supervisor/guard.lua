@@ -68,7 +68,7 @@ local function refuse(entry)
   elseif not (entry.role or entry.rest:find("hooks/") or entry.rest:find("commondir$")) then
     why = "only git's ordinary files can be written in a git directory"
   end
-  local is_draft = entry.rest:find("/%.sandbox%-%x+$") -- a file tool's, which has its own error
+  local is_draft = path.is_draft(entry.rest) -- a file tool's, which has its own error
   if not is_draft then notes.add("a change to %s was refused: " .. why, entry.target) end
   return native.answer("refused")
 end

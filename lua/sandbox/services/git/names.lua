@@ -1,5 +1,6 @@
 -- Internal: what each name in a git directory is for (gitrepository-layout). The supervisor loads
 -- it too.
+local path = require "sandbox.base.path"
 local tables = require "sandbox.base.tables"
 
 local names = {}
@@ -35,8 +36,8 @@ local PRIVATE =
 local PRIVATE_PATTERNS = { "^[A-Z][A-Z0-9_]*$", "^index%.", "^next%-index%-" }
 -- Patches and messages, which git, lint-staged and people keep there for a moment.
 local TEXTS = { "%.patch$", "%.diff$", "%.txt$", "%.md$" }
--- The drafts of git, of sed and vim, and of the file tools.
-local DRAFTS = { "^shallow_", "^sharedindex_", "^t%w%w%w%w%w%w$", "^sed", "%.sw.$", "^%.sandbox%-" }
+-- The drafts of git, and of sed and vim.
+local DRAFTS = { "^shallow_", "^sharedindex_", "^t%w%w%w%w%w%w$", "^sed", "%.sw.$" }
 
 local function matches(name, patterns)
   for _, pattern in ipairs(patterns) do
@@ -54,7 +55,8 @@ local function role_in_one(rest)
   if lower:find("^hooks/") then return lower:find("^hooks/[^/]*%.sample$") ~= nil and "data" end
   if ROLES[first:lower()] then return nil end
   if lower:find("^sharedindex%.") then return "index" end
-  local is_loose = first == rest and (matches(rest, DRAFTS) or matches(rest, TEXTS))
+  local is_loose = first == rest
+    and (path.is_draft(rest) or matches(rest, DRAFTS) or matches(rest, TEXTS))
   if SHARED[first] or is_loose then return "data", true end
   if PRIVATE[first] or matches(first, PRIVATE_PATTERNS) then return "data" end
 end
