@@ -13,8 +13,8 @@ end
 local function on_other_host(dir, shown, more, arguments)
   host.needs_bubblewrap("a made-up host")
   local line = "bwrap --dev /dev --bind /proc /proc --bind /tmp /tmp $(for d in "
-    .. "/lib* %s %s $SPEC_BUILD; "
-    .. "do echo --ro-bind $d $d; done) %s %s %s"
+    .. "/lib* %s %s $SPEC_BUILD $TOOLS; "
+    .. "do echo --ro-bind-try $d $d; done) %s %s %s"
   return cli.run(dir, line:format(shown, cli.root, more, cli.program, arguments))
 end
 
