@@ -60,15 +60,19 @@ static bool spawn(SbRunner *runner) {
   return !error;
 }
 
+/* Under Landlock, ASan cannot find this stack, and warns at the first call that does not return.
+   That must be this one, while descriptor 2 is not yet the socket. */
+__attribute__((noinline)) static _Noreturn void become_runner(int socket) {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+    dup2(socket, fd);
+  sb_close_from(STDERR_FILENO + 1);
+  sb_runner_main();
+}
+
 void sb_runner_fork_first(void) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) return;
-  if ((idle.pid = fork()) == 0) {
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-      dup2(ends[1], fd);
-    sb_close_from(STDERR_FILENO + 1);
-    sb_runner_main();
-  }
+  if ((idle.pid = fork()) == 0) become_runner(ends[1]);
   sb_close(&ends[1]);
   if (idle.pid < 0) sb_close(&ends[0]);
   idle.socket = ends[0];
