@@ -50,7 +50,7 @@ local function tops_of(box)
     rest = place.source and place.target and path.below(place.source, box.workspace)
     if rest then tops[place.target .. rest] = "" end
   end
-  if outer then tops[outer.common] = "../.git" end
+  if outer then tops[outer.common] = require("sandbox.helpers.history.outer").TOP end
   return tops
 end
 
