@@ -96,7 +96,7 @@ end
 function history.within(box, span, method, ...)
   local _ <close>, err = assert(box:history()):span(span, method == execute.run)
   -- Or a full disk could not be cleared from inside.
-  if errors.is(err) and err.code ~= "no_space" and not span.run then return nil, err end
+  if err and err.code ~= "no_space" and not span.run then return nil, err end
   return method(box, ...)
 end
 

@@ -124,8 +124,8 @@ end
 ---@private
 ---@return string packed The spans that count, the oldest first.
 function History:open_spans()
-  local packed = {}
-  for _, number in ipairs(tables.sorted_keys(self.spans)) do
+  local packed, by_number = {}, self.spans ---@type string[], table
+  for _, number in ipairs(tables.sorted_keys(by_number)) do
     local span = self.spans[number]
     packed[#packed + 1] = not self.pauses[span] and spans.pack(span, self.id) or nil
   end
