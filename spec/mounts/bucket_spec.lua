@@ -259,7 +259,7 @@ mapped[:] = b"1"; open("ready", "w"); input(); mapped[:] = b"2"']])
   plain("syncs a copy that the first format has stored", function()
     local copy = state / "buckets/0123456789abcdef-1"
     local record = '{["version"]=1,["bucket"]="s3://%s/in",["target"]="/data",["endpoint"]=%q,'
-      .. '["max_size"]=99,["credentials"]={["access_key_id"]=true},'
+      .. '["max_size"]=99,["credentials"]={["access_key_id"]=true,},'
       .. '["owner"]="/gone",["untrusted"]={},}'
     host.write(copy .. "/record", record:format(name, server.url))
     host.write(
