@@ -20,8 +20,9 @@ test-lua55: $(if $(SPEC),build) ## Run specs on Lua 5.5: a few, or SPEC=FILES, o
 lua55-specs: export LUA_PATH_5_5 = $(CURDIR)/lua/?.lua;$(CURDIR)/lua/?/init.lua;$(CURDIR)/?.lua;$\
   $(CURDIR)/?/init.lua;$(LUA55_ROCKS)/?.lua;/usr/share/lua/5.4/?.lua;/usr/share/lua/5.4/?/init.lua
 lua55-specs: export LUA_CPATH_5_5 = $(abspath $(BUILD))/lib/?.so;$(LUA55_ROCKS)/?.so
-# These test builds for Lua 5.4, or an example that needs luv.
-lua55-specs: export EXCEPT = spec/(bridge/|embed/|install_spec|examples/hosts_spec|manual/tutorial)
+# These test builds for Lua 5.4, or need luv.
+lua55-specs: export EXCEPT = spec/(bridge/|embed/|install_spec|examples/hosts_spec|manual/tutorial|$\
+  landlock/(provider|promises)_spec)
 lua55-specs: build $(HOSTS) $(BUILD)/examples/frame_loop
 	@# LUA_CPATH is left to the mock servers, which need luv and so run on Lua 5.4.
 	@$(IN_TREE) LUA_CPATH='$(LUA54_BUILD)/lib/?.so;;' \
