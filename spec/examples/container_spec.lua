@@ -9,9 +9,10 @@ describe("the Containerfile", function()
         copied[source] = true
       end
     end
-    local plan = host.run("env -u MAKEFLAGS make -n rock SETUP=no")
+    local suite = host.run("env -u MAKEFLAGS make -s --eval 'show: ; @echo $(SUITE)' show")
+    assert.matches("^spec/conformance/", suite)
     local missing = {}
-    for file in assert(plan:match("%-%-transform '[^']*'[%s\\]*([^\n]+)"), plan):gmatch("%S+") do
+    for file in ("LICENSE Makefile csrc lua rockspec " .. suite):gmatch("%S+") do
       missing[#missing + 1] = not (copied[file] or copied[file:match("^(.*)/")]) and file or nil
     end
     assert.same({}, missing)
