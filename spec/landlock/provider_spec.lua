@@ -215,3 +215,14 @@ describe("where bubblewrap cannot start", function()
     assert(box:destroy())
   end)
 end)
+
+describe("a landlock view that is refused while the programs start", function()
+  it("gives its own reason, and leaves nothing behind", function()
+    local dir <close> = host.directory { ["work/file"] = "" }
+    local mounts = { { source = dir.path, target = dir / "work" } }
+    local box, err = open { workspace = dir / "work", state_dir = dir / "state", mounts = mounts }
+    assert.is_nil(box)
+    assert.matches("where the workspace is", err.message)
+    assert.same({}, core.list(dir / "state/scratch"))
+  end)
+end)
