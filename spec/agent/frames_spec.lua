@@ -33,6 +33,17 @@ describe("an agent in a frame loop", function()
     end
   end)
 
+  it("filters and repairs a long result, wherever its slices end", function()
+    local function unchanged()
+      return function(chunk) return chunk end
+    end
+    local filter = require("sandbox.agent.filter").new({ unchanged }, {})
+    for shift = 0, 3 do
+      local body = ("a"):rep(shift) .. ("😀"):rep(300000)
+      assert.is_true(filter:text("\xFF" .. body .. "\xF0") == "\u{FFFD}" .. body .. "\u{FFFD}")
+    end
+  end)
+
   it("loads nothing after preload", function()
     local dir <close> = host.directory { ["work/.env"] = "KEY=value-1234" }
     local said = host.run_lua(([[

@@ -2,6 +2,7 @@
 local hooks = require "sandbox.agent.hooks"
 local offers = require "sandbox.agent.offers"
 local options = require "sandbox.options"
+local scheduler = require "sandbox.base.runtime.scheduler"
 local tables = require "sandbox.base.tables"
 
 local WHERE = "sandbox.agent"
@@ -33,7 +34,9 @@ return function(given, defaults)
   config.tools, config.middleware = config.tools or {}, config.middleware or {}
   config.tools = offers.check_tools(WHERE, config.tools)
   hooks.check(WHERE, config.middleware)
+  scheduler.breathe() -- the default policies compile their patterns
   config.middleware = hooks.with_defaults(config, defaults)
+  scheduler.breathe()
   local backend = config.backend
   if
     backend == true or backend and not (backend.for_thread or (backend.supports and backend.cwd))

@@ -11,7 +11,7 @@ local values = require "sandbox.agent.values"
 local Filter = {}
 Filter.__index = Filter
 
-local SLICE = 1 << 20
+local WHOLE, SLICE = 1 << 20, 64 << 10
 local WITHHELD = "[withheld by a policy]"
 
 -- What a filter raised may quote the very text that it was meant to hide, so it is dropped.
@@ -48,6 +48,19 @@ local function compose(factories, context)
   end
 end
 
+---Delivers bytes as valid text, and holds back a character whose end is still to come.
+---@param deliver fun(text: string)
+---@return fun(bytes: string, is_last: boolean)
+local function by_characters(deliver)
+  local held = ""
+  return function(bytes, is_last)
+    bytes = held .. bytes
+    local whole = is_last and #bytes or core.whole_prefix(bytes)
+    held = bytes:sub(whole + 1)
+    if whole > 0 then deliver(core.repair(held == "" and bytes or bytes:sub(1, whole))) end
+  end
+end
+
 ---@param factories (fun(context: sandbox.Context): sandbox.ChunkFilter)[]
 ---@param context sandbox.Context
 ---@return sandbox.agent.Filter
@@ -61,7 +74,7 @@ end
 function Filter:text(text)
   if not self.factory or text == "" then return core.repair(text) end
   local pass = self.factory()
-  if #text <= SLICE then
+  if #text <= WHOLE then
     local body, err = pass(text)
     local rest, late = pass(nil)
     if not rest then
@@ -70,15 +83,16 @@ function Filter:text(text)
     return core.repair(rest == "" and body or join { body, rest })
   end
   local pieces = {}
+  local add = by_characters(function(piece) pieces[#pieces + 1] = piece end)
   for at = 1, #text + SLICE, SLICE do
     local piece, err = pass(at <= #text and text:sub(at, at + SLICE - 1) or nil)
     if not piece then
       return nil, err --[[@as sandbox.Error]]
     end
-    pieces[#pieces + 1] = piece ~= "" and piece or nil
+    add(piece, at > #text)
     scheduler.breathe()
   end
-  return core.repair(join(pieces))
+  return join(pieces)
 end
 
 ---As `text`, with a notice in place of what is blocked.
@@ -111,14 +125,11 @@ end
 ---@param deliver fun(text: string)
 ---@return fun(chunk: string?)
 function Filter:stream(deliver)
-  local pass, held = self.factory and self.factory(), ""
+  local pass, add = self.factory and self.factory(), by_characters(deliver)
   return function(chunk)
     local passed = chunk or ""
     if pass then passed = pass(chunk) or "" end
-    passed = held .. passed
-    local whole = chunk and core.whole_prefix(passed) or #passed
-    held = passed:sub(whole + 1)
-    if whole > 0 then deliver(core.repair(held == "" and passed or passed:sub(1, whole))) end
+    add(passed, not chunk)
   end
 end
 

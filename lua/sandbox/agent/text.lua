@@ -3,7 +3,7 @@ local scheduler = require "sandbox.base.runtime.scheduler"
 
 local text = {}
 
-local SLICE = 128 << 10
+local SLICE = 64 << 10
 
 ---The most characters of one tool result that a model is sent.
 text.RESULT_LIMIT = 80000
@@ -15,11 +15,11 @@ text.PAGE_LIMIT = text.RESULT_LIMIT - 300
 function text.length(value)
   local count, at = 0, 1
   while #value - at > SLICE do
+    scheduler.breathe()
     local stop = at + SLICE -- a character counts in the slice where it starts
     local more = utf8.len(value, at, stop)
     if not more then return #value end
     count, at = count + more, utf8.offset(value, 2, utf8.offset(value, 0, stop))
-    scheduler.breathe()
   end
   local rest = utf8.len(value, at)
   return rest and count + rest or #value
