@@ -152,6 +152,13 @@ print(seen <= {frozenset(every)}, last == every, os.sched_getaffinity(0) == {max
     assert.equal("True True True\n", python(source))
   end)
 
+  it("leaves a program its processors when a second thread has started it", function()
+    local dir <close> = host.directory()
+    host.run("cc -pthread spec/landlock/heir.c -o %s", dir / "heir")
+    local own <close> = assert(open { workspace = dir.path })
+    assert.equal("kept\n", own:execute("./heir 500").output)
+  end)
+
   it("gives no listener to a command, which could then answer its own calls", function()
     local source = [[
 import ctypes, platform

@@ -84,7 +84,8 @@ long sb_reply_with(const SbNotice *notice, int fd, bool closes_on_exec) {
   bool holds_self = tether(0, processor, &ours);
   long outcome = sb_reply_lend(notice, fd, closes_on_exec);
   if (holds_self) sched_setaffinity(0, sizeof ours, &ours);
-  if (outcome >= 0 || sb_is_waiting(notice)) sched_setaffinity(caller, sizeof theirs, &theirs);
+  /* Even if it has died: a thread that calls exec takes the first one's number, and may be held. */
+  sched_setaffinity(caller, sizeof theirs, &theirs);
   return outcome;
 }
 
