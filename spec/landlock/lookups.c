@@ -12,9 +12,19 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+enum { TURNS = 3000 };
+
 static int outcome(int fd) { return fd < 0 ? errno : close(fd); }
+
+/* As a user's own preloaded library might. Of libc's open, it would see nothing. */
+static int openat_calls;
+int openat(int directory, const char *path, int flags, ...) {
+  openat_calls++;
+  return (int)syscall(SYS_openat, directory, path, flags);
+}
 
 int main(int argc, char **argv) {
   static const char *const names[] = {"a", "b", "c", "a", "b", "c", "d", "..", ".", ""};
@@ -23,7 +33,7 @@ int main(int argc, char **argv) {
   if (!strstr(origin.dli_fname, "preload")) return puts("libc's") < 0;
   unsigned short seed[3] = {1, 2, 3};
   int counts[2] = {0};
-  for (int turn = 0; turn < 3000; turn++) {
+  for (int turn = 0; turn < TURNS; turn++) {
     char path[PATH_MAX], buffer[PATH_MAX], *end = stpcpy(path, argv[1]);
     for (long depth = 1 + nrand48(seed) % 6; depth > 0; depth--)
       end += sprintf(end, "/%s", names[nrand48(seed) % 10]);
@@ -36,5 +46,6 @@ int main(int argc, char **argv) {
     counts[real != NULL]++;
     free(real);
   }
+  if (openat_calls != TURNS) puts("open goes through a replaced openat");
   return puts(counts[0] > 100 && counts[1] > 100 ? "compared" : "too few") < 0;
 }

@@ -6,7 +6,7 @@ describe("the library that landlock loads into a compiler", function()
   local tools
   lazy_setup(function()
     tools = host.directory { ["outside/a"] = "" }
-    host.run("cc spec/landlock/lookups.c -o %s", tools / "cc1")
+    host.run("cc -rdynamic spec/landlock/lookups.c -o %s", tools / "cc1")
     host.run("cd %s; cp cc1 other", tools.path)
   end)
   lazy_teardown(function() local _ <close> = tools end)

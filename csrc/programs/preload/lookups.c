@@ -92,6 +92,7 @@ int open(const char *name, int flags, ...) {
   va_start(rest, flags);
   mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0;
   va_end(rest);
-  return openat(AT_FDCWD, name, flags, mode);
+  /* Not libc's openat: a user's own library that replaces both would change the path twice. */
+  return (int)syscall(SYS_openat, AT_FDCWD, name, flags, mode);
 }
 int open64(const char *name, int flags, ...) __attribute__((alias("open")));
