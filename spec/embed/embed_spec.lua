@@ -134,6 +134,8 @@ describe("libsandbox.a", function()
       { "", 0 },
       { host.run(link, dir / "plugin", EMBED .. "/sandbox.pc", EMBED .. "/sandbox") }
     )
+    local version = host.run("pkg-config --modversion %s", EMBED .. "/sandbox.pc")
+    assert.equal(require("sandbox").version .. "\n", version)
     assert.same({ out = '["hidden\\n"]\n', err = "", code = 0 }, cli.run(dir, "lua5.4 -E main.lua"))
   end)
 

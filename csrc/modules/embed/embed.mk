@@ -50,7 +50,7 @@ $(BUILD)/libsandbox.so: $(EMBED)/libsandbox.a
 # It links the libraries that ship, so the host's build needs none of our dependencies either.
 $(EMBED)/sandbox.pc: $(BUILD)/libsandbox.so $(EMBED)/sandbox
 	printf '%s\n' 'Name: sandbox' 'Description: agent-sandbox, without Lua itself' \
-	  'Version: $(lastword $(subst -, ,$(ARCHIVE)))' 'Cflags: -I$${pcfiledir}' \
+	  'Version: $(word 3,$(subst -, ,$(ROCK)))' 'Cflags: -I$${pcfiledir}' \
 	  'Libs: -L$${pcfiledir} -lsandbox -L$${pcfiledir}/sandbox/lib '"$$(patchelf --print-needed $< | \
 	  grep -Fx "$$(ls $(EMBED)/sandbox/lib)" | sed 's/^/-l:/' | xargs) -lm -ldl -pthread" > $@
 
