@@ -83,6 +83,11 @@ function cases.keeps_json_as_it_is()
   equal('{"b":[],"a":1}', json.encode(json.ordered({ a = 1, b = list }, { "b" })))
 end
 
+function cases.refuses_a_metatable_that_stands_for_no_table()
+  local proxy = require("sandbox.core").socketpair() -- of a userdata
+  raises("a userdata cannot be a metatable", there_and_back, setmetatable({}, proxy))
+end
+
 function cases.copies_any_nesting()
   local deep, depth = {}, 0
   for _ = 1, 5000 do

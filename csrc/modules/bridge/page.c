@@ -257,6 +257,9 @@ void sb_page_read(lua_State *L, const SbItem *from, const SbItem *to, int copies
     push_item(L, item, copies);
     if (item->then == SB_SET_ENTRY) lua_rawset(L, -3);
     if (item->then == SB_SET_METATABLE) {
+      /* A proxy is a table, whatever it stands for, and Lua does not check this. */
+      if (!lua_istable(L, -1) && !lua_isnil(L, -1))
+        luaL_error(L, "sandbox: a %s cannot be a metatable", luaL_typename(L, -1));
       lua_setmetatable(L, -2);
       lua_pop(L, 1);
     }
