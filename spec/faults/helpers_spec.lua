@@ -154,6 +154,29 @@ describe("a silent helper is left to work", function()
   it("until the timeout that it was given, even if it sleeps", function()
     outlasts_the_limit('read _ <"$0/pipe"', 600, function() return true end)
   end)
+
+  it("while the kernel flushes a slow disk for it", function()
+    local dir <close> = host.directory {
+      ["slow.c"] = [[
+        #include <fcntl.h>
+        #include <sys/stat.h>
+        int syncfs(int fd) {
+          return mkdirat(fd, "begun", 0700) || openat(fd, "pipe", O_RDONLY) < 0;
+        }]],
+    }
+    assert.same({ "", 0 }, { host.run("cd %s; mkfifo pipe; cc -shared slow.c -o slow", dir.path) })
+    local preload = { "LD_PRELOAD=" .. dir / "slow", "ASAN_OPTIONS=verify_asan_link_order=0" }
+    local given = { program = "sandbox-archive", arguments = { "sync", dir.path } }
+    given.wrapper = { "/usr/bin/env", table.unpack(preload) }
+    local helper = assert(Helper.start({}, given))
+    await(function() return core.stat(dir / "begun") end)
+    for _ = 1, 5 do
+      local used = core.cpu_time(helper.process)
+      await(function() return core.cpu_time(helper.process) ~= used end)
+    end
+    host.run("timeout 60 tee %s </dev/null", dir / "pipe")
+    assert(helper:wait())
+  end)
 end)
 
 describe("a host that runs out of memory while it waits for", function()

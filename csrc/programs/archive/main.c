@@ -24,6 +24,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "common/flush.h"
 #include "programs/archive/archive.h"
 
 /* SIGIO ends a process by default, wherever in libarchive it is. */
@@ -57,7 +58,7 @@ static void name_machine(SbWork *work) {
 
 static void sync_directory(SbWork *work) {
   SB_AUTO(sb_close) int fd = open(work->to, O_RDONLY | O_CLOEXEC);
-  if (fd < 0 || syncfs(fd) != 0) sb_give_up_errno("sync", work->to);
+  if (fd < 0 || sb_flush_file_system(fd) != 0) sb_give_up_errno("sync", work->to);
 }
 
 int main(int argc, char **argv) {

@@ -10,6 +10,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "common/flush.h"
 #include "common/kernel.h"
 #include "common/remove.h"
 #include "common/system.h"
@@ -221,7 +222,8 @@ static int entry_sync(lua_State *L) { /* (root, path, its whole file system) */
   SbEntry entry = sb_entry(L, 1);
   int fd = open_directory(&entry);
   if (fd < 0) fd = sb_entry_read(&entry);
-  bool ok = fd < 0 ? errno == ENOENT : (lua_toboolean(L, 3) ? syncfs(fd) : fsync(fd)) == 0;
+  bool ok =
+      fd < 0 ? errno == ENOENT : (lua_toboolean(L, 3) ? sb_flush_file_system(fd) : fsync(fd)) == 0;
   sb_close(&fd);
   return sb_entry_finish(L, &entry, ok, "flush");
 }
