@@ -244,7 +244,7 @@ function git.connected(box)
   if not box.git then return nil end
   hang_up(box)
   box.git.link = require("sandbox.drivers.local.git.link").open(box.directory, box.channel)
-  return git.admit(box, "connect")
+  return git.admit(box)
 end
 
 git.stopped = hang_up
