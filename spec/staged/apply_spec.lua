@@ -1,6 +1,7 @@
 local code = require("spec.support.files").code
 local Helper = require "sandbox.drivers.local.helper"
 local host = require "spec.support.host"
+local mapping = require "spec.support.mapping"
 local sandbox = require "sandbox"
 local support = require "spec.staged.support"
 
@@ -36,6 +37,17 @@ describe("box:apply", function()
       assert.equal(before, scene.host(everything))
     end)
   end
+
+  it("changes nothing if the host has written a file through a memory map", function()
+    local scene <close> = support.scene { a = "1\n" }
+    local map <close> = mapping(scene.workspace .. "/a")
+    map:write("2")
+    sh(scene.box, "echo ours > a")
+    assert.equal("modified a", changes(scene.box))
+    map:write("3")
+    assert.equal("conflict", code(scene.box:apply()))
+    assert.equal("3\n", scene.read("a"))
+  end)
 
   it("leaves out the draft of a file tool that was killed as it wrote", function()
     local scene <close> = support.scene { a = "1\n" }

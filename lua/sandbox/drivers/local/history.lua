@@ -48,6 +48,8 @@ History.LIMITS = {
   file_bytes = 512 << 20,
   ignored_entries = 1000,
   ignored_bytes = 16 << 20,
+  mapped_bytes = 16 << 20,
+  mapped_seconds = 60,
 }
 
 local MODULE = "sandbox.helpers.history.operations"
@@ -211,7 +213,7 @@ function History:warm()
   local function finish() warmed:resolve(true) end
   self.warmed = warmed
   scheduler.start(function()
-    self:ask("checkpoint", { may_give_up = true })
+    self:ask("checkpoint", { is_ahead = true })
     finish()
   end, finish)
 end

@@ -155,11 +155,11 @@ local function take_unseen(changes, witness)
 end
 
 ---Brings the log up to date with the workspace, and with `spans`.
----@param how { is_calm: boolean?, may_give_up: boolean?, witness: sandbox.history.Witness? } It is
+---@param how { is_calm: boolean?, is_ahead: boolean?, witness: sandbox.history.Witness? } It is
 ---calm if no process of this sandbox can be running.
 function Session:checkpoint(how)
   local log = self.log
-  local by_path = self.survey:changes(how.may_give_up)
+  local by_path = self.survey:changes(how.is_ahead)
   local doubtful, foreign = take_unseen(by_path, how.witness)
   local changes, own, others, ended, is_alone = joined(by_path), self:actors()
   if changes ~= "" then

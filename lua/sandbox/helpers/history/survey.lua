@@ -2,6 +2,7 @@
 -- decides what is too large to keep.
 local Log = require "sandbox.helpers.history.log"
 local files = require "sandbox.helpers.stage.files"
+local find_mapped = require "sandbox.helpers.history.mapped"
 local ignored = require "sandbox.helpers.history.ignored"
 local outer = require "sandbox.helpers.history.outer"
 local stage = require "sandbox.stage"
@@ -17,6 +18,8 @@ local version = require "sandbox.helpers.history.version"
 ---@field private poll? function
 ---@field private outer? { common: string, root: integer, keeps: function, poll: function? }
 ---@field private pending table<string, string> Paths that have changed, and are not yet recorded.
+---@field private mapped table<string, true> Files that are read each time, since no event tells.
+---@field private mapped_at? integer When they were looked for.
 ---@field private covers fun(path: string): boolean
 ---@field private covered_earlier fun(path: string): boolean By the rules of the last sandbox.
 ---@field private restored table<string, true>
@@ -44,7 +47,7 @@ end
 function Survey.new(root, log, given)
   local fields = { root = root, log = log, limits = given.limits, given = given, pending = {} }
   fields.covers, fields.covered_earlier, fields.restored = covers_nothing, covers_nothing, {}
-  fields.generation = 0
+  fields.generation, fields.mapped = 0, {}
   return setmetatable(fields, Survey)
 end
 
@@ -237,6 +240,11 @@ function Survey:take_events()
   for path, kind in pairs(self.pending) do
     paths[path] = paths[path] or kind
   end
+  for path in pairs(self.mapped) do
+    paths[path] = paths[path] or version.type(self.log.manifest[path]) == "file" and "file" or nil
+    self.mapped[path] = paths[path] and true -- not in a tree that is left out
+    if paths[path] then self.queues = nil end
+  end
   paths[""] = "directory" -- the watcher does not report its mode
   self.pending = paths
 end
@@ -273,9 +281,13 @@ function Survey:doubt(path)
 end
 
 ---Call `settle` once they are in the log.
----@param may_give_up? boolean If the host goes meanwhile.
+---@param is_ahead? boolean Nobody waits for it yet. It gives up if the host goes meanwhile.
 ---@return table<string, string> changes By path, each from Log.change.
-function Survey:changes(may_give_up)
+function Survey:changes(is_ahead)
+  local now = os.time()
+  if is_ahead or not self.mapped_at or now - self.mapped_at >= self.limits.mapped_seconds then
+    self.mapped, self.mapped_at = find_mapped(self.given.workspace), now
+  end
   self:take_events()
   local unlocked <close> = setmetatable({}, Unlocked)
   self:unlock(unlocked)
@@ -289,7 +301,7 @@ function Survey:changes(may_give_up)
       changes[path] = Log.change(path, old, new, stamp)
     end
     looked = looked + 1 + (status and status.size >> 14 or 0)
-    if may_give_up and looked > 1024 then
+    if is_ahead and looked > 1024 then
       looked = 0
       if stage.is_alone() then files.fail("cancelled", "the host has gone") end
     end
@@ -297,7 +309,13 @@ function Survey:changes(may_give_up)
   for path in pairs(self.pending) do
     -- What is in a directory that cannot be entered counts as unchanged.
     local is_seen, status = pcall(stage.look, self.root, path) ---@type boolean, table?
-    if is_seen and not self:is_unread(path) then
+    local is_read = is_seen and not self:is_unread(path)
+    if self.mapped[path] then
+      local is_small = is_read and status and status.size <= self.limits.mapped_bytes
+      self.mapped[path] = is_small or nil
+      if is_read and status then status.stamp = 0 end
+    end
+    if is_read then
       if status and status.size > SMALL_FILE then
         status.path, large[#large + 1] = path, status
       else

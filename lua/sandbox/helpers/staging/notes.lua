@@ -156,11 +156,20 @@ local function follow(store, paths)
   return behind
 end
 
-local function poll_host(store)
-  local paths, is_whole = store.poll_host()
-  for path in pairs(is_whole and tables.assign(paths, store.records) or paths) do
+---Has the host's files be read again, whatever their times say.
+---@param store sandbox.staged.Store
+---@param paths table<string, any>
+function notes.doubt(store, paths)
+  for path in pairs(paths) do
     local record = store.records[path]
     if record and not record.seen:find("@") then record.stamp = nil end
+  end
+end
+
+local function poll_host(store)
+  local paths, is_whole = store.poll_host()
+  notes.doubt(store, is_whole and tables.assign(paths, store.records) or paths)
+  for path in pairs(paths) do
     store.moved[path], store.recent[path] = true, true
   end
 end

@@ -120,6 +120,7 @@ end
 function operations.apply(request)
   local store = request.store or open(request)
   return part("journal").exclusively(request.state, store.host, function(state)
+    notes.doubt(store, store.records) -- a write through a memory map may leave no trace
     local reply = part("apply").run(store, state, request, find(store, request), report)
     pcall(settle, store)
     return reply
