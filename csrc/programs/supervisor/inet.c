@@ -417,7 +417,7 @@ bool sb_inet_take(int listener, const struct seccomp_notif *call) {
   while (i < SB_COUNT(numbers) && numbers[i] != call->data.nr)
     i++;
   if (i == SB_COUNT(numbers) || mode == SB_INET_NONE) return false;
-  Request request = {.notice = {listener, *call}, .socket = -1};
+  Request request = {.notice = {.listener = listener, .call = *call}, .socket = -1};
   pthread_mutex_lock(&lock);
   int outcome = dispatch(&request);
   pthread_mutex_unlock(&lock);
