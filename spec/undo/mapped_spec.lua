@@ -1,3 +1,5 @@
+local agents = require "spec.agent.support"
+local host = require "spec.support.host"
 local mapping = require "spec.support.mapping"
 local support = require "spec.undo.support"
 
@@ -42,6 +44,78 @@ describe("undo, where the user's program writes through a memory map,", function
       assert(box:execute("rm a"))
       assert(box:rollback(before))
       assert.equal("2\n", scene:read("a"))
+    end)
+  end)
+
+  it("has the last writes of a map that came and went between two looks", function()
+    local scene <close> = support.scene "echo 0 > a"
+    local map
+    local function open()
+      map = mapping(scene.workspace .. "/a")
+      map:write("1")
+      scene:host "chmod 600 a; sleep 0.1"
+    end
+    local function close()
+      local _ <close> = map
+      map:write("2")
+    end
+    scene:run { "true", open, "true", close, "rm a" }
+    scene:undo()
+    assert.equal("2\n", scene:read("a"))
+  end)
+
+  it("finds one whose name has what the kernel writes for a newline", function()
+    local scene <close> = support.scene [[echo 0 > 'a\012b']]
+    local map <close> = mapping(scene.workspace .. "/a\\012b")
+    map:write("1")
+    scene:run { "true", function() map:write("2") end, "rm a*" }
+    scene:undo()
+    assert.equal("2\n", scene:read("a\\012b"))
+  end)
+
+  it("spares a write that is first found as a tool ends", function()
+    support.with_limits({ mapped_seconds = 2, mapped_bytes = 1 }, function()
+      local scene <close> = support.scene "echo 0 > a"
+      local map <close> = mapping(scene.workspace .. "/a")
+      map:write("1")
+      local function write()
+        map:write("2")
+        host.run("sleep 2.1")
+      end
+      local new = { file_path = scene:open().cwd .. "/new", content = "x" }
+      scene:run { "true", write, agents.calls("write_file", new) }
+      scene:undo()
+      assert.equal("a\n2\n", scene:host "ls; cat a")
+    end)
+  end)
+
+  it("keeps an unchanged file that there is no room to copy again", function()
+    support.with_limits({ bytes = 3 << 20 }, function()
+      local scene <close> = support.scene "yes | head -c 2000000 > a; sleep 0.1"
+      scene:run { "touch first" }
+      local map <close> = mapping(scene.workspace .. "/a")
+      map:write("y")
+      scene:run { "true", function() scene:host "touch a" end, "rm a" }
+      scene:undo()
+      assert.is_true(scene:read("a") == ("y\n"):rep(1000000))
+    end)
+  end)
+
+  it("does not let a busy file push earlier runs out", function()
+    support.with_limits({ bytes = 4 << 20, mapped_copy_bytes = 1 << 20 }, function()
+      local scene <close> = support.scene "yes | head -c 500000 > a"
+      local map <close> = mapping(scene.workspace .. "/a")
+      map:write("_")
+      scene:run { "touch first" }
+      local steps = {}
+      for i = 0, 9 do
+        steps[#steps + 1] = function() map:write(tostring(i)) end
+        steps[#steps + 1] = "touch " .. i
+      end
+      scene:run(steps)
+      scene:undo()
+      scene:undo()
+      assert.equal("a\n9", scene:host "ls; head -c 1 a")
     end)
   end)
 

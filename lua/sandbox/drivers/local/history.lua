@@ -49,6 +49,7 @@ History.LIMITS = {
   ignored_entries = 1000,
   ignored_bytes = 16 << 20,
   mapped_bytes = 16 << 20,
+  mapped_copy_bytes = 256 << 20,
   mapped_seconds = 60,
 }
 

@@ -12,6 +12,8 @@ local version = require "sandbox.helpers.history.version"
 local Pack = {}
 Pack.__index = Pack
 
+local CHUNK = 1 << 20
+
 ---@param directory sandbox.stage.Root
 ---@return sandbox.history.Pack
 function Pack.open(directory)
@@ -60,6 +62,25 @@ function Pack:keep(root, path, status)
   if status.type == "link" then return self:put(status, stage.read(root, path, status.size)) end
   local digest, size = stage.keep(root, path, status.size, self.file, self.ending, self.offsets)
   return digest and self:version(status, size, digest)
+end
+
+---The version of a file that still has the content of `text`. It writes nothing.
+---@param text? string
+---@param root sandbox.stage.Root
+---@param path string
+---@param status sandbox.stage.Look
+---@return string? version
+function Pack:match(text, root, path, status)
+  if not text or version.type(text) ~= "file" or status.type ~= "file" then return nil end
+  local size, offset, digest = version.content(text)
+  if size ~= status.size then return nil end
+  for at = 0, size - 1, CHUNK do
+    local count = math.min(CHUNK, size - at)
+    if stage.read(root, path, count, at) ~= stage.read_at(self.file, offset + at, count) then
+      return nil
+    end
+  end
+  return version.of(status, size, offset, digest)
 end
 
 local function verify(found, digest)

@@ -159,8 +159,9 @@ end
 ---calm if no process of this sandbox can be running.
 function Session:checkpoint(how)
   local log = self.log
-  local by_path = self.survey:changes(how.is_ahead)
+  local by_path, silent = self.survey:changes(how.is_ahead)
   local doubtful, foreign = take_unseen(by_path, how.witness)
+  doubtful = doubtful .. joined(silent)
   local changes, own, others, ended, is_alone = joined(by_path), self:actors()
   if changes ~= "" then
     local by = tables.append(tables.append({}, own), others)
@@ -168,7 +169,10 @@ function Session:checkpoint(how)
   end
   -- These come second, so that an undo which starts at the command's changes meets them.
   if foreign ~= "" then log:append { changes = foreign, is_foreign = true } end
-  if doubtful ~= "" then log:append { changes = doubtful, by = suspects(own, others) } end
+  if doubtful ~= "" then
+    local by = suspects(own, others)
+    log:append { changes = doubtful, by = by[1] and by or nil }
+  end
   self.survey:settle()
   for _, name in ipairs(ended) do
     stage.remove(log.directory, name)

@@ -1,11 +1,12 @@
 -- Internal: compares a workspace with its manifest, and copies what has changed into the pack. It
 -- decides what is too large to keep.
 local Log = require "sandbox.helpers.history.log"
+local Mapped = require "sandbox.helpers.history.mapped"
 local files = require "sandbox.helpers.stage.files"
-local find_mapped = require "sandbox.helpers.history.mapped"
 local ignored = require "sandbox.helpers.history.ignored"
 local outer = require "sandbox.helpers.history.outer"
 local stage = require "sandbox.stage"
+local tables = require "sandbox.base.tables"
 local version = require "sandbox.helpers.history.version"
 
 ---@class sandbox.history.Survey
@@ -18,8 +19,8 @@ local version = require "sandbox.helpers.history.version"
 ---@field private poll? function
 ---@field private outer? { common: string, root: integer, keeps: function, poll: function? }
 ---@field private pending table<string, string> Paths that have changed, and are not yet recorded.
----@field private mapped table<string, true> Files that are read each time, since no event tells.
----@field private mapped_at? integer When they were looked for.
+---@field private reported table<string, any> Those of them that an event has named.
+---@field private mapped sandbox.history.Mapped
 ---@field private covers fun(path: string): boolean
 ---@field private covered_earlier fun(path: string): boolean By the rules of the last sandbox.
 ---@field private restored table<string, true>
@@ -47,7 +48,8 @@ end
 function Survey.new(root, log, given)
   local fields = { root = root, log = log, limits = given.limits, given = given, pending = {} }
   fields.covers, fields.covered_earlier, fields.restored = covers_nothing, covers_nothing, {}
-  fields.generation, fields.mapped = 0, {}
+  fields.reported = {}
+  fields.generation, fields.mapped = 0, Mapped.new(root, given.workspace, given.limits)
   return setmetatable(fields, Survey)
 end
 
@@ -194,10 +196,14 @@ function Survey:version(path, status)
   if not status or status.type == "other" then return nil end
   if status.type == "directory" then return version.of(status) end
   local old = log.manifest[path]
-  local is_same = status.stamp ~= 0 and status.stamp == log.stamps[path]
+  -- When a program closes a map, the event may be the only trace of its writes.
+  local is_same = status.stamp ~= 0 and status.stamp == log.stamps[path] and not self.reported[path]
   if is_same and version.type(old) ~= "left_out" then return old end
-  if self:stays_out(path, status) or not self:may_keep(path, status) then
-    return version.left_out(status)
+  if self:stays_out(path, status) then return version.left_out(status) end
+  if not self:may_keep(path, status) then
+    -- What is there already needs no room.
+    local is_read, same = pcall(log.pack.match, log.pack, old, self.root, path, status)
+    return is_read and same or version.left_out(status)
   end
   local is_kept, kept = pcall(log.pack.keep, log.pack, self.root, path, status)
   if is_kept then return kept end
@@ -234,16 +240,12 @@ function Survey:take_events()
     end
     is_whole = is_whole or is_all
   end
+  if not is_whole then tables.assign(self.reported, paths) end
   for path in pairs(is_whole and self.log.manifest or {}) do
     paths[path] = paths[path] or "gone"
   end
   for path, kind in pairs(self.pending) do
     paths[path] = paths[path] or kind
-  end
-  for path in pairs(self.mapped) do
-    paths[path] = paths[path] or version.type(self.log.manifest[path]) == "file" and "file" or nil
-    self.mapped[path] = paths[path] and true -- not in a tree that is left out
-    if paths[path] then self.queues = nil end
   end
   paths[""] = "directory" -- the watcher does not report its mode
   self.pending = paths
@@ -280,14 +282,34 @@ function Survey:doubt(path)
     self.pending[path] or "gone", self.given.only_undoes or nil
 end
 
+---The changes of mapped files for which no event came. Without room, a file stays as recorded.
+---@private
+function Survey:silent_changes()
+  local log, mapped, changes = self.log, self.mapped, {}
+  local due = mapped:take(function(path)
+    local is_kept = self.pending[path] or version.type(log.manifest[path]) == "file"
+    return is_kept and not self:is_unread(path)
+  end)
+  for _, status in ipairs(due) do
+    local path, used = status.path, log.pack.used
+    if not self.pending[path] and status.size <= mapped.room and self:may_keep(path, status) then
+      local old, new = log.manifest[path], self:version(path, status)
+      if version.type(new) == "file" and (new ~= old or log.stamps[path] ~= 0) then
+        changes[path] = Log.change(path, old, new, 0)
+      end
+      mapped.room = mapped.room - (log.pack.used - used)
+    end
+  end
+  if next(mapped.paths) then self.queues = nil end
+  return changes
+end
+
 ---Call `settle` once they are in the log.
 ---@param is_ahead? boolean Nobody waits for it yet. It gives up if the host goes meanwhile.
 ---@return table<string, string> changes By path, each from Log.change.
+---@return table<string, string> silent More of them, made through a map at a time that is unknown.
 function Survey:changes(is_ahead)
-  local now = os.time()
-  if is_ahead or not self.mapped_at or now - self.mapped_at >= self.limits.mapped_seconds then
-    self.mapped, self.mapped_at = find_mapped(self.given.workspace), now
-  end
+  self.mapped:refresh(is_ahead)
   self:take_events()
   local unlocked <close> = setmetatable({}, Unlocked)
   self:unlock(unlocked)
@@ -309,13 +331,8 @@ function Survey:changes(is_ahead)
   for path in pairs(self.pending) do
     -- What is in a directory that cannot be entered counts as unchanged.
     local is_seen, status = pcall(stage.look, self.root, path) ---@type boolean, table?
-    local is_read = is_seen and not self:is_unread(path)
-    if self.mapped[path] then
-      local is_small = is_read and status and status.size <= self.limits.mapped_bytes
-      self.mapped[path] = is_small or nil
-      if is_read and status then status.stamp = 0 end
-    end
-    if is_read then
+    if is_seen and not self:is_unread(path) then
+      if status and self.mapped.paths[path] then status.stamp = 0 end
       if status and status.size > SMALL_FILE then
         status.path, large[#large + 1] = path, status
       else
@@ -327,9 +344,11 @@ function Survey:changes(is_ahead)
   for _, status in ipairs(large) do
     compare(status.path, status)
   end
-  return changes
+  return changes, self:silent_changes()
 end
 
-function Survey:settle() self.pending = {} end
+function Survey:settle()
+  self.pending, self.reported = {}, {}
+end
 
 return Survey

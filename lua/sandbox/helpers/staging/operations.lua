@@ -120,7 +120,11 @@ end
 function operations.apply(request)
   local store = request.store or open(request)
   return part("journal").exclusively(request.state, store.host, function(state)
-    notes.doubt(store, store.records) -- a write through a memory map may leave no trace
+    local changed = {}
+    for _, item in ipairs(find(store, request)) do
+      changed[item.path] = true
+    end
+    notes.doubt(store, changed) -- a write through a memory map may leave no trace
     local reply = part("apply").run(store, state, request, find(store, request), report)
     pcall(settle, store)
     return reply
