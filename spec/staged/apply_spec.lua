@@ -272,4 +272,30 @@ describe("box:apply", function()
     end
     assert.same({ [true] = true, [false] = true }, outcomes)
   end)
+
+  it("leaves the checkpoints true when it is killed at any point", function()
+    local outcomes = {}
+    for point = 1, math.huge do
+      local dir <close> = host.directory { ["w/a"] = "1\n", ["w/b"] = "1\n" }
+      local options =
+        { workspace = dir / "w", state_dir = dir / "s", name = "n", writes = "staged" }
+      local box = assert(sandbox.open(options))
+      local start = assert(box:checkpoint())
+      assert(box:stop())
+      assert(box:close())
+      local script = host.write(dir / "dying.lua", DYING:format(point, true, Helper.script))
+      local _, status =
+        host.run_lua(HOST:format(dir / "w", dir / "s", '"n"', script, "echo 2 > a; mv b c"))
+      box = assert(sandbox.open(options))
+      local is_applied = host.read(dir / "w/a") == "2\n"
+      assert(box:rollback(start))
+      local view, staged = sh(box, "grep . *"), changes(box)
+      assert(box:destroy())
+      assert.equal("a:1\nb:1\n", view)
+      assert.equal(is_applied, staged ~= "")
+      if status ~= 137 then break end
+      outcomes[is_applied] = true
+    end
+    assert.same({ [true] = true, [false] = true }, outcomes)
+  end)
 end)

@@ -24,7 +24,7 @@ local backup = {}
 local set = tables.set
 local FILES =
   set "record.json deadlines holds snapshot.json network.json workspace home tmp mounts root"
-local RECORDS = set "state records marks pack"
+local RECORDS = set "state records marks pack applying"
 local LAYERS = set "upper"
 local PARTS =
   { { "files", "", FILES }, { "records", "/staged", RECORDS }, { "layers", "/staged", LAYERS } }

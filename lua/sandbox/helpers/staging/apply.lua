@@ -101,26 +101,35 @@ function apply.run(store, state, request, all, report)
     return reply
   end
   check_host(store, items)
-  local remember = checkpoints.before_apply(store, items)
-  journal.commit(state, store, request.id, items, function(copies)
-    for i, item in ipairs(items) do
-      item.applied = not copies[i] and versions.of(store.upper, item.path, item.new) or nil
-      if copies[i] then read_from(item, store.host, copies[i]) end
+  local announce, conclude = checkpoints.before_apply(store, items)
+  local is_applied, failure = pcall(
+    journal.commit,
+    state,
+    store,
+    request.id,
+    items,
+    function(copies)
+      for i, item in ipairs(items) do
+        item.applied = not copies[i] and versions.of(store.upper, item.path, item.new) or nil
+        if copies[i] then read_from(item, store.host, copies[i]) end
+      end
+      check_id()
+      if withheld(store, items, request.protected) then
+        files.fail("conflict", "the sandbox changed git's files during the apply; try again")
+      end
+      announce()
+      check_host(store, items)
+      -- If the sandbox was being removed while its files were read, some would seem deleted.
+      if not request.confirm() then
+        files.fail("closed", "the sandbox was closed; nothing was applied")
+      end
     end
-    check_id()
-    if withheld(store, items, request.protected) then
-      files.fail("conflict", "the sandbox changed git's files during the apply; try again")
-    end
-    check_host(store, items)
-    -- If the sandbox was being removed while its files were read, some would seem deleted.
-    if not request.confirm() then
-      files.fail("closed", "the sandbox was closed; nothing was applied")
-    end
-  end)
+  )
+  pcall(conclude, is_applied) -- an unnamed sandbox may be gone from here on
+  if not is_applied then error(failure, 0) end
   for _, item in ipairs(items) do
     store:set(item.path, { seen = item.applied })
   end
-  pcall(remember) -- the apply has happened, and an unnamed sandbox may be gone from here on
   return reply
 end
 

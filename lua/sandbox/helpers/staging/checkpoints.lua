@@ -1,9 +1,11 @@
 -- Internal: checkpoints of staged changes. Contents go to a pack, and the log `marks` has:
 --   { id, set }     a checkpoint, with each sandbox.staged.Mark that differs from the one before
 --   { applied }     an apply: by path, the mark of what it replaced, with `after`, the new version
+-- While an apply is under way, its entry waits in the file `applying`, with its `place` in the log.
 local Log = require "sandbox.helpers.staging.log"
 local Pack = require "sandbox.helpers.history.pack"
 local files = require "sandbox.helpers.stage.files"
+local journal = require "sandbox.helpers.staging.journal"
 local stage = require "sandbox.stage"
 local tables = require "sandbox.base.tables"
 local versions = require "sandbox.helpers.stage.versions"
@@ -19,7 +21,7 @@ local view = require "sandbox.helpers.staging.view"
 
 local checkpoints = {}
 
-local ABSENT = versions.ABSENT
+local ABSENT, APPLYING = versions.ABSENT, "applying"
 
 local function merge(marks, set)
   for path, mark in pairs(set or {}) do
@@ -109,19 +111,45 @@ end
 ---Keeps what an apply is about to replace, or a checkpoint would show what was applied after it.
 ---@param store sandbox.staged.Store
 ---@param items sandbox.staged.Item[]
----@return fun() done To call once the items have their `applied` versions.
+---@return fun() announce To call once the items have their `applied` versions, before any write.
+---@return fun(is_applied: boolean) conclude
 function checkpoints.before_apply(store, items)
   local applied = {}
   for _, item in ipairs(open(store).entries[1] and items or {}) do
     applied[item.path] = checkpoints.keep(store, store.host, item.path, item.theirs, item.theirs)
   end
-  return function()
+  local function announce()
     if not next(applied) then return end
     for _, item in ipairs(items) do
       applied[item.path].after = item.applied
     end
-    append(store, { applied = applied })
+    files.save(store.root, APPLYING, { applied = applied, place = #store.marks.entries + 1 })
   end
+  local function conclude(is_applied)
+    if is_applied and next(applied) then append(store, { applied = applied }) end
+    stage.remove(store.root, APPLYING)
+  end
+  return announce, conclude
+end
+
+---Finishes an apply that was cut short. Only the workspace can tell whether it had begun to write.
+---@param store sandbox.staged.Store
+function checkpoints.recover(store)
+  journal.exclusively(store.state_directory)
+  local is_loaded, left = pcall(files.load, store.root, APPLYING) -- a power cut may have emptied it
+  local is_applied = false
+  if is_loaded and left and left.place == #open(store).entries + 1 then
+    for path, mark in pairs(left.applied) do
+      local found = store:theirs(path) -- its mode may be narrower than the sandbox's
+      is_applied = is_applied
+        or found ~= mark.seen and versions.content(found) == versions.content(mark.after)
+    end
+    for _, mark in pairs(is_applied and left.applied or {}) do
+      if mark.kept then store.pack:learn(mark.kept) end
+    end
+    if is_applied then append(store, { applied = left.applied }) end
+  end
+  stage.remove(store.root, APPLYING)
 end
 
 ---The changes that show what a checkpoint did, over the workspace as later applies have left it.

@@ -3,6 +3,7 @@
 --   upper, work    overlayfs's own
 --   records        a log of sandbox.staged.Record, by path
 --   marks, pack    the checkpoints (checkpoints.lua)
+--   applying       what they need to know of an apply that is under way
 --   reserve        disk space, which is given up when there is no other
 -- A path with no record shows the host's file. One with a record shows what `upper` has, and is
 -- deleted if that is nothing: so whiteouts and attributes can be lost, and made again.
@@ -92,6 +93,9 @@ function Store.open(request)
     create(self)
   end
   load(self)
+  if stage.stat(self.root, "applying") then
+    require("sandbox.helpers.staging.checkpoints").recover(self)
+  end
   if is_current then return self end
   if state then require "sandbox.helpers.staging.migration"(self, state) end
   files.save(self.root, "state", { version = Store.VERSION }, state ~= nil)
