@@ -113,6 +113,8 @@ include csrc/programs/preload/preload.mk
 
 # C programs that the specs and benchmarks run. `lua` among them carries the sanitizers' runtime.
 HOSTS := $(patsubst spec/hosts/%.c,$(BUILD)/hosts/%,$(wildcard spec/hosts/*.c))
+# GCC 12's leak check crashes if a loaded library's thread-local block starts 16 bytes into a page.
+export ASAN_OPTIONS := intercept_tls_get_addr=0:$(ASAN_OPTIONS)
 # Where the programs of spec/tools.txt are kept.
 export TOOLS ?= $(CURDIR)/.build/tools
 install_tools = spec/support/tools.sh $(1)
