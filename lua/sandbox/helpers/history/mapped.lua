@@ -23,7 +23,8 @@ function Mapped.new(root, workspace, limits)
 end
 
 local function processes()
-  local proc = stage.open("/proc")
+  local is_open, proc = pcall(stage.open, "/proc")
+  if not is_open then return {} end
   local is_listed, names = pcall(stage.list, proc, "")
   stage.close(proc)
   return is_listed and names or {}
@@ -32,8 +33,7 @@ end
 -- It sees the processes that this user may inspect.
 local function find(workspace)
   local found, prefix = {}, workspace:gsub("/?$", "/", 1):gsub("\n", "\\012")
-  local is_listed, names = pcall(processes)
-  for _, name in ipairs(is_listed and names or {}) do
+  for _, name in ipairs(processes()) do
     local file <close> = name:find("^%d+$") and io.open("/proc/" .. name .. "/maps")
     local maps = file and file:read("a") or ""
     for line in (maps:find(prefix, 1, true) and maps or ""):gmatch("[^\n]+") do

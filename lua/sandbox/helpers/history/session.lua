@@ -163,16 +163,11 @@ function Session:checkpoint(how)
   local doubtful, foreign = take_unseen(by_path, how.witness)
   doubtful = doubtful .. joined(silent)
   local changes, own, others, ended, is_alone = joined(by_path), self:actors()
-  if changes ~= "" then
-    local by = tables.append(tables.append({}, own), others)
-    log:append { changes = changes, by = by[1] and by or nil }
-  end
+  local function record(list, by) log:append { changes = list, by = by[1] and by or nil } end
+  if changes ~= "" then record(changes, tables.append(tables.append({}, own), others)) end
   -- These come second, so that an undo which starts at the command's changes meets them.
   if foreign ~= "" then log:append { changes = foreign, is_foreign = true } end
-  if doubtful ~= "" then
-    local by = suspects(own, others)
-    log:append { changes = doubtful, by = by[1] and by or nil }
-  end
+  if doubtful ~= "" then record(doubtful, suspects(own, others)) end
   self.survey:settle()
   for _, name in ipairs(ended) do
     stage.remove(log.directory, name)

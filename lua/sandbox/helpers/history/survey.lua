@@ -292,7 +292,7 @@ function Survey:silent_changes()
   end)
   for _, status in ipairs(due) do
     local path, used = status.path, log.pack.used
-    if not self.pending[path] and status.size <= mapped.room and self:may_keep(path, status) then
+    if not self.pending[path] and status.size <= mapped.room then
       local old, new = log.manifest[path], self:version(path, status)
       if version.type(new) == "file" and (new ~= old or log.stamps[path] ~= 0) then
         changes[path] = Log.change(path, old, new, 0)

@@ -102,29 +102,23 @@ function apply.run(store, state, request, all, report)
   end
   check_host(store, items)
   local announce, conclude = checkpoints.before_apply(store, items)
-  local is_applied, failure = pcall(
-    journal.commit,
-    state,
-    store,
-    request.id,
-    items,
-    function(copies)
-      for i, item in ipairs(items) do
-        item.applied = not copies[i] and versions.of(store.upper, item.path, item.new) or nil
-        if copies[i] then read_from(item, store.host, copies[i]) end
-      end
-      check_id()
-      if withheld(store, items, request.protected) then
-        files.fail("conflict", "the sandbox changed git's files during the apply; try again")
-      end
-      announce()
-      check_host(store, items)
-      -- If the sandbox was being removed while its files were read, some would seem deleted.
-      if not request.confirm() then
-        files.fail("closed", "the sandbox was closed; nothing was applied")
-      end
+  local function last_check(copies)
+    for i, item in ipairs(items) do
+      item.applied = not copies[i] and versions.of(store.upper, item.path, item.new) or nil
+      if copies[i] then read_from(item, store.host, copies[i]) end
     end
-  )
+    check_id()
+    if withheld(store, items, request.protected) then
+      files.fail("conflict", "the sandbox changed git's files during the apply; try again")
+    end
+    announce()
+    check_host(store, items)
+    -- If the sandbox was being removed while its files were read, some would seem deleted.
+    if not request.confirm() then
+      files.fail("closed", "the sandbox was closed; nothing was applied")
+    end
+  end
+  local is_applied, failure = pcall(journal.commit, state, store, request.id, items, last_check)
   pcall(conclude, is_applied) -- an unnamed sandbox may be gone from here on
   if not is_applied then error(failure, 0) end
   for _, item in ipairs(items) do

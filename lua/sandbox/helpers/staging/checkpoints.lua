@@ -5,7 +5,6 @@
 local Log = require "sandbox.helpers.staging.log"
 local Pack = require "sandbox.helpers.history.pack"
 local files = require "sandbox.helpers.stage.files"
-local journal = require "sandbox.helpers.staging.journal"
 local stage = require "sandbox.stage"
 local tables = require "sandbox.base.tables"
 local versions = require "sandbox.helpers.stage.versions"
@@ -29,14 +28,18 @@ local function merge(marks, set)
   end
 end
 
+local function learn(store, marks)
+  for _, mark in pairs(marks) do
+    if mark and mark.kept then store.pack:learn(mark.kept) end
+  end
+end
+
 local function open(store)
   if store.marks then return store.marks end
   store.marks, store.pack, store.marked = Log.open(store.root, "marks"), Pack.open(store.root), {}
   for _, entry in ipairs(store.marks.entries) do
     merge(store.marked, entry.set)
-    for _, mark in pairs(entry.set or entry.applied) do
-      if mark and mark.kept then store.pack:learn(mark.kept) end
-    end
+    learn(store, entry.set or entry.applied)
   end
   return store.marks
 end
@@ -132,22 +135,25 @@ function checkpoints.before_apply(store, items)
   return announce, conclude
 end
 
+local function has_written(store, applied)
+  for path, mark in pairs(applied) do
+    local found = store:theirs(path) -- its mode may be narrower than the sandbox's
+    if found ~= mark.seen and versions.content(found) == versions.content(mark.after) then
+      return true
+    end
+  end
+  return false
+end
+
 ---Finishes an apply that was cut short. Only the workspace can tell whether it had begun to write.
 ---@param store sandbox.staged.Store
 function checkpoints.recover(store)
-  journal.exclusively(store.state_directory)
+  require("sandbox.helpers.staging.journal").exclusively(store.state_directory)
   local is_loaded, left = pcall(files.load, store.root, APPLYING) -- a power cut may have emptied it
-  local is_applied = false
-  if is_loaded and left and left.place == #open(store).entries + 1 then
-    for path, mark in pairs(left.applied) do
-      local found = store:theirs(path) -- its mode may be narrower than the sandbox's
-      is_applied = is_applied
-        or found ~= mark.seen and versions.content(found) == versions.content(mark.after)
-    end
-    for _, mark in pairs(is_applied and left.applied or {}) do
-      if mark.kept then store.pack:learn(mark.kept) end
-    end
-    if is_applied then append(store, { applied = left.applied }) end
+  local is_unlogged = is_loaded and left and left.place == #open(store).entries + 1
+  if left and is_unlogged and has_written(store, left.applied) then
+    learn(store, left.applied)
+    append(store, { applied = left.applied })
   end
   stage.remove(store.root, APPLYING)
 end

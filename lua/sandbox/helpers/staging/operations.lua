@@ -33,10 +33,14 @@ local function open(request)
   return store
 end
 
-local function find(store, request)
+local function compare(store)
   if store.view then notes.update(store, true) end
   if store.failure then error(store.failure, 0) end
-  local items = shared("changes").find(store)
+  return shared("changes").find(store)
+end
+
+local function find(store, request)
+  local items = compare(store)
   part("withheld")(store, items, request.protected)
   return items
 end
@@ -121,7 +125,7 @@ function operations.apply(request)
   local store = request.store or open(request)
   return part("journal").exclusively(request.state, store.host, function(state)
     local changed = {}
-    for _, item in ipairs(find(store, request)) do
+    for _, item in ipairs(compare(store)) do
       changed[item.path] = true
     end
     notes.doubt(store, changed) -- a write through a memory map may leave no trace
